@@ -1,0 +1,3 @@
+from midrun.cli.main import main
+
+main()

@@ -1,0 +1,75 @@
+"""Every error midrun raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+
+class MidrunError(Exception):
+    """The base of every error midrun raises."""
+
+    code: ClassVar[str] = "error"
+    """The error's name in the HTTP API and in `--json` output."""
+
+
+class InvalidMessageError(MidrunError, ValueError):
+    """The message or request is malformed. Nothing was changed."""
+
+    code = "invalid"
+
+
+class MessageTooLargeError(InvalidMessageError):
+    """The text, attachments or metadata are past their limit. Nothing was changed."""
+
+    code = "too_large"
+
+
+class NotFoundError(MidrunError, LookupError):
+    """There is no such message, session, approval or subagent."""
+
+    code = "not_found"
+
+
+class QueueFullError(MidrunError, RuntimeError):
+    """`max_pending` messages of this priority already wait. Nothing was changed."""
+
+    code = "queue_full"
+
+
+class MessageStateError(MidrunError, RuntimeError):
+    """It is too late to change the message: it is claimed, delivered or withdrawn."""
+
+    code = "too_late"
+
+
+class SessionStateError(MidrunError, RuntimeError):
+    """The session is not in the state that the request needs, such as the expected turn."""
+
+    code = "session_state"
+
+
+class StoreError(MidrunError, RuntimeError):
+    """The database could not be reached, read or written, so the change was not confirmed."""
+
+    code = "store_unavailable"
+
+
+class LeaseLostError(MidrunError):
+    """Another reader owns the session now, so this one may write nothing more."""
+
+
+class MissingExtraError(MidrunError, ImportError):
+    """A feature needs an extra that is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a missing package, imported inside the block, into an error that names the extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs midrun's `{extra}` extra ({error.name} is missing): install midrun[{extra}]"
+        ) from error
