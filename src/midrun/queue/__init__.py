@@ -1,0 +1,1 @@
+"""Messages, their states, batches and labels, and the stores that keep them. Private: import from `midrun`."""

@@ -1,0 +1,107 @@
+"""The message: an immutable snapshot of something said to the agent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
+from os import urandom
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
+
+if TYPE_CHECKING:
+    from pydantic_ai.messages import UserContent
+
+Content: TypeAlias = "str | Sequence[UserContent]"
+Priority: TypeAlias = Literal["steering", "follow_up"]
+DeliveryMode: TypeAlias = Literal["one_at_a_time", "all"]
+State: TypeAlias = Literal["queued", "held", "claimed", "delivered", "withdrawn"]
+Delivery: TypeAlias = Literal["started", "steered", "queued"]
+Lane: TypeAlias = Literal["steering", "follow_up", "subagent"]
+"""The line a message waits in: its priority's, unless it is addressed to a subagent."""
+
+PRIORITIES: tuple[Priority, ...] = ("steering", "follow_up")
+LANES: tuple[Lane, ...] = (*PRIORITIES, "subagent")
+PENDING: tuple[State, ...] = ("queued", "held")
+SETTLED: tuple[State, ...] = ("delivered", "withdrawn")
+
+_NOT_IN_SOURCE = re.compile(r"[^\w.:-]+")
+_SOURCE_LENGTH = 32
+
+
+def new_id() -> str:
+    return urandom(8).hex()
+
+
+class Metadata(dict[str, Any]):
+    """A dict that refuses changes, so that no holder of a snapshot can change a message's source."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("a message's metadata cannot be changed; copy it with dict()")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Metadata, (dict(self),)
+
+
+@dataclass(frozen=True)
+class QueuedMessage:
+    """A message as it stood at one moment. Ask the queue again for its present state."""
+
+    content: Content
+    """Text, or a sequence of pydantic-ai user content."""
+    priority: Priority
+    delivery_mode: DeliveryMode = "one_at_a_time"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """The sender's own data. Only `source` reaches the model."""
+    _: KW_ONLY
+    id: str = field(default_factory=new_id)
+    state: State = "queued"
+    key: str | None = None
+    interrupt: bool = False
+    subagent: str | None = None
+    """The id of the subagent it is addressed to, if any."""
+    delivery: Delivery = "queued"
+    """How a session took it: it `started` a turn, `steered` one, or was `queued` behind one."""
+    position: int = 0
+    """Sorts messages of one priority into the order they go in."""
+    created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    claimed_at: datetime | None = None
+    settled_at: datetime | None = None
+    """When it was delivered or withdrawn."""
+    attempts: int = 0
+    """How many times this content has been claimed."""
+    run_id: str | None = None
+    request: int | None = None
+    """Which model request of that run delivered it, counting from 1."""
+    turn: int | None = None
+    """The session's turn that delivered it."""
+    error: str | None = None
+    """Why its last claim did not end in delivery."""
+
+
+def message_from(fields: dict[str, Any]) -> QueuedMessage:
+    """A message that owns `fields`. A frozen dataclass's own constructor would cost more than the rest of a send."""
+    message = object.__new__(QueuedMessage)
+    object.__setattr__(message, "__dict__", fields)
+    return message
+
+
+def evolve(message: QueuedMessage, **changes: Any) -> QueuedMessage:
+    return message_from(vars(message) | changes)
+
+
+def lane_of(message: QueuedMessage) -> Lane:
+    return "subagent" if message.subagent else message.priority
+
+
+def queued_source(message: QueuedMessage) -> str | None:
+    """Where the message came from, reduced to what is safe in a label. `None` means local."""
+    raw = message.metadata.get("source")
+    if raw is None:
+        return None
+    source = _NOT_IN_SOURCE.sub("-", str(raw)).strip("-")[:_SOURCE_LENGTH].rstrip("-")
+    if source.casefold() == "local":
+        return f"outside:{source}"
+    return source or "unknown"

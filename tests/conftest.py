@@ -1,0 +1,70 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import postgres
+
+os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
+os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
+for name in list(os.environ):
+    if name.endswith("_API_KEY") or name in ("MIDRUN_TOKEN", "MIDRUN_MODEL", "MIDRUN_STORE", "MIDRUN_URL"):
+        del os.environ[name]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+    return report
+
+
+def _require_postgres():
+    if not postgres.find_binaries():
+        pytest.skip("needs Postgres: install it (apt-get install postgresql), or set MIDRUN_TEST_POSTGRES_URL")
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    if url := os.environ.get("MIDRUN_TEST_POSTGRES_URL"):
+        yield url
+        return
+    _require_postgres()
+    with postgres.Server() as server:
+        yield server.url
+
+
+@pytest.fixture
+def own_postgres():
+    """A server that the test may stop."""
+    _require_postgres()
+    with postgres.Server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url):
+    url, drop = postgres.new_database(postgres_server_url)
+    yield url
+    drop()
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/it's a störe.db"
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def store_url(request):
+    return None if request.param == "memory" else request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
