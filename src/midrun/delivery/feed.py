@@ -1,0 +1,123 @@
+"""The reader's side of a queue, as a run sees it: take, acknowledge, release."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic_ai.messages import ModelMessage, UserContent, repair_messages
+
+from midrun.delivery.injection import ids_in, marked
+from midrun.delivery.tasks import uninterrupted
+from midrun.delivery.telemetry import DeliveryRecorder
+from midrun.queue import rules
+from midrun.queue.labels import Formatted, format_follow_up, format_steering
+from midrun.queue.message import QueuedMessage
+from midrun.queue.reader import Reader
+from midrun.queue.store import Rule, Transaction
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Claim:
+    """One claimed batch, which becomes one user-turn part."""
+
+    messages: list[QueuedMessage]
+    format: Callable[[Sequence[QueuedMessage]], Formatted]
+
+    @staticmethod
+    def of(batch: list[QueuedMessage]) -> Claim:
+        return Claim(batch, format_steering if batch[0].priority == "steering" else format_follow_up)
+
+    def content(self, without: Collection[str] = ()) -> list[UserContent]:
+        messages = [message for message in self.messages if message.id not in without]
+        return marked(self.format(messages), (message.id for message in messages))
+
+    def found_in(self, history: Sequence[ModelMessage]) -> set[str]:
+        """Which of its ids a host kept in its history from an earlier, failed request."""
+        retried = {message.id for message in self.messages if message.attempts > 1}
+        return retried & ids_in(history) if retried else set()
+
+
+def claimed_ids(claims: Sequence[Claim]) -> set[str]:
+    return {message.id for claim in claims for message in claim.messages}
+
+
+class Feed:
+    """What a reader has claimed and not yet seen answered. A session extends it to save as it goes."""
+
+    def __init__(self, reader: Reader, telemetry_prefix: str) -> None:
+        self.reader = reader
+        self.claims: list[Claim] = []
+        self.history: list[ModelMessage] | None = None
+        """The latest run's own list of messages, which outlives an error or a cancel."""
+        self.recorder = DeliveryRecorder(telemetry_prefix)
+        self._lock = asyncio.Lock()
+
+    async def take_steers(self) -> None:
+        """Claim the steers for the next request: one batch, or as many as it takes to reach an interrupt."""
+        header = self.reader.store.peek(self.reader.session)
+        if header is None or header.counts["queued"]["steering"]:
+            await self._take(self._claim_steers, False)
+
+    async def take_interrupts(self) -> None:
+        await self._take(self._claim_steers, True)
+
+    async def take_opening(self, history: Sequence[ModelMessage]) -> bool:
+        """Claim what starts the next turn, and say whether there is any."""
+        while True:
+            if not self.claims:
+                await self._take(rules.claim_opening)
+            if not self.claims or not (found := self.claims[0].found_in(history)):
+                return bool(self.claims)
+            # The finished turn that `history` ends in has already answered these.
+            await self.exclusively(lambda: self._deliver(found, {}))
+
+    async def step(self, history: Sequence[ModelMessage], answered: Sequence[Claim], where: dict[str, Any]) -> bool:
+        """Note a safe point, at which `history` holds the `answered` claims and no others.
+
+        Returns:
+            `False` if those claims were taken back meanwhile, so that the answer must not be kept.
+        """
+        if answered:
+            await self.exclusively(lambda: self._deliver(claimed_ids(answered), where))
+        return True
+
+    def mended(self, history: Sequence[ModelMessage]) -> list[ModelMessage]:
+        """The history of a run that was cut short, with each call that has no result reported as interrupted."""
+        return repair_messages(history)
+
+    async def exclusively(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work` alone and to its end, so that what this feed remembers never differs from the store."""
+
+        async def locked() -> T:
+            async with self._lock:
+                return await work()
+
+        return await uninterrupted(locked())
+
+    async def transact(self, rule: Rule[T], *args: Any) -> T:
+        return await self.reader.transact(rule, *args)
+
+    async def _take(self, rule: Rule[list[rules.Batch]], *args: Any) -> None:
+        async def take() -> None:
+            self.claims += map(Claim.of, await self.transact(rule, *args))
+
+        await self.exclusively(take)
+
+    async def _claim_steers(self, tx: Transaction, only_interrupts: bool) -> list[rules.Batch]:
+        if not tx.header.interrupts and (only_interrupts or tx.header.counts["claimed"]["steering"]):
+            return []
+        return await rules.claim(tx, "steering")
+
+    async def _deliver(self, ids: set[str], where: dict[str, Any]) -> None:
+        self._delivered(ids, await self.transact(rules.deliver, ids, where))
+
+    def _delivered(self, ids: set[str], messages: list[QueuedMessage]) -> None:
+        for claim in self.claims:
+            claim.messages = [message for message in claim.messages if message.id not in ids]
+        self.claims = [claim for claim in self.claims if claim.messages]
+        self.recorder.record(messages)
