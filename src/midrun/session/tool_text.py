@@ -1,0 +1,26 @@
+"""A tool call in a few words, and its arguments and output at a size fit for an event."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from midrun.queue.codec import dumps
+from midrun.text import clip, one_line
+
+EVENT_CHARS = 8_000
+
+_TELLING_ARGUMENTS = ("command", "pattern", "path", "task", "query", "url")
+
+
+def summarise(tool: str, args: dict[str, Any]) -> str:
+    candidates = [args.get(name) for name in _TELLING_ARGUMENTS] + list(args.values())
+    subject = next((value for value in candidates if isinstance(value, str) and value), None)
+    return one_line(f"{tool}: {subject}" if subject else tool, 120)
+
+
+def clipped(args: dict[str, Any]) -> dict[str, Any]:
+    def cut(value: Any) -> Any:
+        text = value if isinstance(value, str) else dumps(value)
+        return value if len(text) <= EVENT_CHARS else clip(text, EVENT_CHARS)
+
+    return {name: cut(value) for name, value in args.items()}
