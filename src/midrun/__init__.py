@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from midrun.errors import QueueFullError as QueueFullError
     from midrun.errors import SessionStateError as SessionStateError
     from midrun.errors import StoreError as StoreError
-    from midrun.http.app import create_app as create_app
+    from midrun.http import create_app as create_app
     from midrun.http.client import Client as Client
     from midrun.queue.labels import format_follow_up as format_follow_up
     from midrun.queue.labels import format_steering as format_steering
@@ -53,7 +53,7 @@ _NAMES_BY_MODULE = {
         "SessionStateError",
         "StoreError",
     ],
-    "http.app": ["create_app"],
+    "http": ["create_app"],
     "http.client": ["Client"],
     "queue.labels": ["format_follow_up", "format_steering"],
     "queue.message": ["QueuedMessage", "queued_source"],

@@ -56,6 +56,18 @@ class StoreError(MidrunError, RuntimeError):
     code = "store_unavailable"
 
 
+class UnreachableError(MidrunError, ConnectionError):
+    """No session answered at the address. A request that was cut off may still have taken effect."""
+
+    code = "unreachable"
+
+
+class UnauthorizedError(MidrunError, PermissionError):
+    """The token is missing or wrong."""
+
+    code = "unauthorized"
+
+
 class LeaseLostError(MidrunError):
     """Another reader owns the session now, so this one may write nothing more."""
 

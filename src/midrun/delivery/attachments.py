@@ -41,7 +41,7 @@ def resolve_attachments(text: str, base: str | Path = ".") -> Resolved:
     for reference in find_references(text, Path(base)):
         try:
             items = [*checked_content([*items, _load(reference)])]
-        except (OSError, InvalidMessageError) as error:
+        except (OSError, ValueError) as error:
             problems.append(f"could not attach {reference.name}: {getattr(error, 'strerror', None) or error}")
     return Resolved(items if len(items) > 1 else text, problems)
 

@@ -170,10 +170,11 @@ class Store(ABC):
             else:
                 del self._watches[session]
 
-    def wake(self, session: str) -> None:
-        """Make the session's watchers test their conditions again."""
-        for watch in self._watches.get(session, ()):
-            watch.offer(Header())
+    def wake(self, session: str | None = None) -> None:
+        """Make the session's watchers, or all watchers, test their conditions again."""
+        for name in list(self._watches) if session is None else [session]:
+            for watch in self._watches.get(name, ()):
+                watch.offer(Header())
 
     def _publish(self, session: str, header: Header, moved: list[QueuedMessage] | tuple[()] = ()) -> None:
         """Tell the log and the watchers of a commit. `header` must not change afterwards."""

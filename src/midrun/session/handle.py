@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from midrun.errors import InvalidMessageError, NotFoundError, SessionStateError, StoreError
+from midrun.errors import InvalidMessageError, StoreError
 from midrun.queue import rules
 from midrun.queue.header import Header, Outcome
 from midrun.queue.message import Content, DeliveryMode, QueuedMessage, evolve
 from midrun.queue.message_queue import MessageQueue
-from midrun.queue.store import Store, Transaction, read_header
-from midrun.queue.validation import check_choice, checked_content, checked_metadata, draft
+from midrun.queue.store import Store, read_header
+from midrun.queue.validation import check_choice, checked_metadata, draft
 from midrun.session import turn_rules
 from midrun.session.events import ApprovalRequested, Event, Gap, SubagentChanged, TurnEnded, Usage, Waiting
 
@@ -46,9 +46,11 @@ class Status:
     subagents: list[SubagentChanged]
     usage: Usage
     last_event: int
+    updated: float | None = None
+    """When it last changed, as Unix time. It is given only in a list of sessions."""
 
     @staticmethod
-    def of(session_id: str, header: Header) -> Status:
+    def of(session_id: str, header: Header, updated: float | None = None) -> Status:
         unanswered = (approval for approval in header.approvals.values() if "approved" not in approval)
         return Status(
             id=session_id,
@@ -63,6 +65,7 @@ class Status:
             subagents=[SubagentChanged(**subagent) for subagent in header.subagents.values()],
             usage=Usage(**header.usage),
             last_event=header.last_event,
+            updated=updated,
         )
 
 
@@ -73,7 +76,11 @@ class SessionHandle:
         self.id = id
         self.queue = MessageQueue(max_pending, store=store, session=id)
         self._store = store
-        self._closed = False
+
+    @property
+    def _closed(self) -> bool:
+        """Whether listeners and waiters should give up."""
+        return False
 
     async def _ready(self) -> None:
         """Called before anything that gives the session work."""
@@ -159,7 +166,7 @@ class SessionHandle:
         """The conversation as last saved: what the model is given at its next request."""
         from midrun.session.history import decode
 
-        return decode(await stored_history(self))
+        return decode([body for _, body in await self._store.read(self.id, lambda tx: tx.read("history"))])
 
     async def wait_idle(self) -> Status:
         """Wait until no turn runs and nothing is queued."""
@@ -169,18 +176,11 @@ class SessionHandle:
 
     async def wait_answer(self, id: str) -> TurnEnded | None:
         """Wait for the end of the turn that delivers a message. `None` means it was held or withdrawn instead."""
-
-        async def look(tx: Transaction) -> tuple[QueuedMessage, list[tuple[int, str]], Header]:
-            message = await rules.get(tx, id)
-            return message, await tx.read("turns", message.turn - 1, 1) if message.turn else [], tx.header.copy()
-
         await self._ready()
         with self._store.watch(self.id) as watch:
             while True:
-                message, ended, seen = await self._store.read(self.id, look)
-                if ended and ended[0][0] == message.turn:
-                    answer = Event.from_json(json.loads(ended[0][1]))
-                    assert isinstance(answer, TurnEnded)
+                message, answer, seen = await self._store.read(self.id, turn_rules.outcome_of, id)
+                if answer:
                     return answer
                 awaits_turn = message.turn == seen.turn and seen.running
                 if self._closed or not (awaits_turn or message.state in ("queued", "claimed")):
@@ -231,41 +231,3 @@ class SessionHandle:
 
 def _progress(header: Header) -> tuple[object, ...]:
     return header.settled, header.counts["held"], header.turn, header.running
-
-
-# For the views. These are functions so that they stay out of the public API.
-
-
-async def stored_history(session: SessionHandle) -> list[str]:
-    """The conversation as one JSON text a message."""
-    return [body for _, body in await session._store.read(session.id, lambda tx: tx.read("history"))]
-
-
-async def change_from_outside(session: SessionHandle, message_id: str, changes: dict[str, Any]) -> QueuedMessage:
-    """Change a message's `text`, `priority` or place (`before`) in one step. Edited text no longer counts as local."""
-    if "text" in changes:
-        old = await session.queue.get(message_id)
-        changes = changes | {"content": checked_content(with_text(old.content, changes["text"]))}
-        if old.metadata.get("source") is None:
-            changes["metadata"] = checked_metadata({**old.metadata, "source": "http"})
-    return await session._store.transact(session.id, rules.change, message_id, changes, session.queue.max_pending)
-
-
-def with_text(content: Content, text: str) -> Content:
-    """`content` with what the sender wrote replaced, and its attachments kept."""
-    if isinstance(content, str):
-        return text
-    from midrun.queue.attached import name_of
-
-    return [text, *filter(name_of, content)]
-
-
-async def delete_session(store: Store, session_id: str) -> None:
-    async def look(tx: Transaction) -> tuple[int, bool]:
-        return tx.header.version, tx.header.owner is not None and tx.leased()
-
-    version, in_use = await store.read(session_id, look)
-    if not version:
-        raise NotFoundError(f"no session has the id {session_id!r}")
-    if in_use or not await store.delete(session_id, version):
-        raise SessionStateError(f"session {session_id} is in use: stop it or close it first")

@@ -14,10 +14,11 @@ from midrun.delivery import telemetry
 from midrun.delivery.tasks import stop, uninterrupted
 from midrun.errors import LeaseLostError, StoreError
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING, reader_of
-from midrun.queue.store import logger, read_header
+from midrun.queue.store import logger
 from midrun.queue.stores import open_store
 from midrun.queue.validation import checked_session_id
-from midrun.session.handle import SessionHandle, Status, delete_session
+from midrun.session.access import delete_session, list_sessions
+from midrun.session.handle import SessionHandle, Status
 from midrun.session.runner import Runner
 from midrun.session.setup import Setup
 
@@ -64,30 +65,35 @@ class SessionPool:
         self._passed_over = False
         """Whether a session has had to be left for later since the last poll."""
         self._upkeep: list[asyncio.Task[None]] = []
-        self._closing = False
+        self._closing = self._closed = False
 
     async def __aenter__(self) -> Self:
+        await self._store.depth()  # An unusable store is reported now.
+        self._start()
+        return self
+
+    def _start(self) -> None:
+        if self._upkeep or self._closing:
+            return
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
 
         def on_work(session_id: str) -> None:
             # A turn belongs to the pool, not to the request or span that happened to wake it.
             loop.call_soon_threadsafe(self._offer, session_id, context=context)
 
-        await self._store.depth()  # An unusable store is reported now.
         self._store.on_work = on_work
         self._upkeep = [asyncio.create_task(self._poll()), asyncio.create_task(self._keep_house())]
-        return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
     def session(self, id: str) -> SessionHandle:
         """The session with this id, with the methods of a `Session`. Its first message creates it."""
-        return SessionHandle(self._store, id, self._max_pending)
+        return _PooledSession(self, id)
 
     async def sessions(self, limit: int = 100) -> list[Status]:
         """The sessions that changed last."""
-        return [Status.of(session_id, header) for session_id, _, header in await self._store.sessions(limit)]
+        return await list_sessions(self._store, limit)
 
     async def delete(self, id: str) -> None:
         """Remove a session that is not running, with its messages, events and history."""
@@ -103,6 +109,8 @@ class SessionPool:
             runner.hand_over(grace)
         await stop(*self._upkeep)
         await asyncio.gather(*self._running.values())
+        self._closed = True
+        self._store.wake()
         await self._store.close()
 
     def _offer(self, session_id: str) -> None:
@@ -158,8 +166,14 @@ class SessionPool:
             await asyncio.sleep(_DEPTH_SECONDS)
 
 
-async def check_ready(pool: SessionPool) -> None:
-    """Raise `StoreError` unless the pool should be sent traffic."""
-    if pool._closing:
-        raise StoreError("this worker is shutting down")
-    await pool._store.read("-", read_header)
+class _PooledSession(SessionHandle):
+    def __init__(self, pool: SessionPool, id: str) -> None:
+        super().__init__(pool._store, id, pool._max_pending)
+        self._pool = pool
+
+    @property
+    def _closed(self) -> bool:
+        return self._pool._closed
+
+    async def _ready(self) -> None:
+        self._pool._start()  # A pool that was never entered must not take messages and leave them lying.

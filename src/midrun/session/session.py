@@ -67,7 +67,7 @@ class Session(SessionHandle):
         self._reader: Reader | None = None
         self._runner: Runner | None = None
         self._working = asyncio.Lock()
-        self._closing = False
+        self._closing = self._has_closed = False
         self._trouble: StoreTrouble | None = None
 
     async def __aenter__(self) -> Self:
@@ -76,6 +76,10 @@ class Session(SessionHandle):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
+
+    @property
+    def _closed(self) -> bool:
+        return self._has_closed
 
     @property
     def runs_here(self) -> bool:
@@ -117,7 +121,7 @@ class Session(SessionHandle):
             if self._reader:
                 await self._reader.close("the session was closed before the model answered")
         finally:
-            self._reader, self._closed = None, True
+            self._reader, self._has_closed = None, True
             self._store.wake(self.id)
             self._exit.close()
             await self._store.close()

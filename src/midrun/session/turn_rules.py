@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -98,6 +99,15 @@ async def answer_approval(tx: Transaction, approval_id: str, approved: bool, rea
     if approvals[approval_id].get("approved", approved) != approved:
         raise SessionStateError(f"approval {approval_id} has been answered the other way already")
     tx.update(approvals=approvals | {approval_id: approvals[approval_id] | {"approved": approved, "reason": reason}})
+
+
+async def outcome_of(tx: Transaction, message_id: str) -> tuple[QueuedMessage, events.TurnEnded | None, Header]:
+    """The message, the end of the turn that delivered it if that has come, and the header."""
+    message = await rules.get(tx, message_id)
+    for turn, body in await tx.read("turns", message.turn - 1, 1) if message.turn else ():
+        if turn == message.turn and isinstance(ended := events.Event.from_json(json.loads(body)), events.TurnEnded):
+            return message, ended, tx.header.copy()
+    return message, None, tx.header.copy()
 
 
 def record(tx: Transaction, event: events.Event) -> None:
