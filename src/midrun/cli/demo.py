@@ -1,0 +1,74 @@
+"""`midrun demo`"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from midrun.cli import options, stdin
+from midrun.cli.plain_run import PlainRun
+from midrun.delivery.tasks import in_background
+from midrun.session import events
+from midrun.session.session import Session
+
+if TYPE_CHECKING:
+    from midrun.session.setup import Setup
+
+_TASK = "Fix the failing test."
+_NOTICE = (
+    "The model here is scripted, not an AI. The queue, the agent loop and the tools are real, and work on a "
+    "temporary project."
+)
+_HINT = "While it works, try: “add a docstring”, “/then write a changelog”, “/then get a review” or “/now stop”."
+_EXAMPLES = ["Add a docstring too.", "/then Write a changelog."]
+
+
+def demo(
+    plain: Annotated[bool, Option("--plain", help="Print lines as `midrun run` does, even on a terminal.")] = False,
+    steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
+    listen: options.Listen = False,
+    pace: Annotated[float, Option(min=0, max=4, metavar="FACTOR", help="Scales the script's delays.")] = 1,
+    as_json: options.Json = False,
+) -> None:
+    """Try it with no key and no download."""
+    with tempfile.TemporaryDirectory(prefix="midrun-demo-") as name:
+
+        def load() -> Setup:
+            from midrun.demo import set_up
+
+            return set_up(Path(name), pace)
+
+        if stdin.is_terminal() and sys.stdout.isatty() and not (plain or steer_stdin or as_json):
+            from midrun.cli.tui import open_app
+            from midrun.tui.launch import Launch
+
+            greeting = f"{_NOTICE} {_HINT}"
+            open_app(Launch(load, "scripted model", "memory", prompt=_TASK, listen=listen, greeting=greeting))
+        else:
+            setup = load()
+            takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
+            run = PlainRun(Session(setup.agent, setup.deps), as_json, takes_lines, listen, saved=False)
+            raise Exit(asyncio.run(_run(run)))
+
+
+async def _run(run: PlainRun) -> int:
+    run.printer.note(_NOTICE, "yellow")
+    if run.takes_lines or run.listen:
+        run.printer.note(_HINT, "yellow")
+        return await run.run(_TASK)
+
+    async def type_examples() -> None:
+        async for event in run.session.events(after=0):
+            if isinstance(event, events.Waiting) and event.on == "tool":
+                for line in _EXAMPLES:
+                    run.printer.note(f"No one is typing, so the demo types: {line}", "yellow")
+                    await run.take_line(line)
+                return
+
+    async with in_background(type_examples()):
+        return await run.run(_TASK)

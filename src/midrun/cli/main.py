@@ -1,0 +1,71 @@
+"""Finds the subcommand, runs it, and turns errors into a plain message and an exit code."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import os
+import sys
+from importlib import import_module
+
+from midrun import __version__
+from midrun.errors import MidrunError, needs_extra
+from midrun.text import printable
+
+_COMMANDS = ("tui", "run", "demo", "serve", "send", "queue", "watch", "stop", "resume", "sessions")
+_HELP = """Talk to a pydantic-ai agent while it works.
+
+With no command, it opens the terminal app. To try it with no key: midrun demo"""
+_EXIT_CODES = {
+    "invalid": 2,
+    "too_large": 2,
+    "unreachable": 3,
+    "unauthorized": 3,
+    "store_unavailable": 3,
+    "queue_full": 4,
+    "too_late": 4,
+    "session_state": 4,
+    "not_found": 5,
+}
+
+
+def main() -> None:
+    args = sys.argv[1:]
+    if args == ["--version"]:
+        print(f"midrun {__version__}")
+        return
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
+    if log_file := os.environ.get("MIDRUN_LOG"):
+        logging.basicConfig(filename=log_file, level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
+    else:  # Errors reach the user as sentences. Without a handler, Python would print their tracebacks too.
+        logging.getLogger("midrun").addHandler(logging.NullHandler())
+    try:
+        _dispatch(args)
+    except (MidrunError, OSError) as error:
+        code = getattr(error, "code", "error")
+        if "--json" in args:
+            print(json.dumps({"error": str(error), "code": code}))
+        print(f"midrun: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_EXIT_CODES.get(code, 1))
+
+
+def _dispatch(args: list[str]) -> None:
+    with needs_extra("cli"):
+        import typer
+
+    if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help")):
+        args = ["tui", *args] if args or (sys.stdin.isatty() and sys.stdout.isatty()) else ["--help"]
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(help=_HELP, epilog="midrun --version prints the version.")(lambda: None)
+    for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
+        app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
+    app(args, prog_name="midrun")

@@ -1,0 +1,114 @@
+"""Prints a session's events as they come, for people or as JSON lines."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+
+from rich.console import Console
+
+from midrun.session import events, wording
+from midrun.text import clip, one_line, printable
+
+_SHOWN_LINES = 12
+
+
+class Printer:
+    """`how_to_approve` follows each request for approval."""
+
+    def __init__(self, as_json: bool, how_to_approve: str = "") -> None:
+        self.how_to_approve = how_to_approve
+        self._as_json = as_json
+        self._out, self._err = (
+            Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            for stderr in (False, True)
+        )
+        self._mid_line = False
+        self._waiting: events.Waiting | None = None
+        self._states: dict[str, str] = {}
+        self._tools: dict[str, str] = {}
+        self._last_tool: str | None = None
+        self._wrote_text = False
+
+    def note(self, text: str, style: str = "dim") -> None:
+        """Tell the person at the terminal something that is no part of the conversation."""
+        self._end_line()
+        self._err.print(printable(text), style=style)
+
+    def show(self, event: events.Event) -> None:
+        if self._as_json:
+            print(json.dumps(event.to_json()), flush=True)
+            return
+        match event:
+            case events.TextDelta(text=text):
+                print(printable(text), end="", flush=True)
+                self._mid_line, self._wrote_text, self._last_tool = not text.endswith("\n"), True, None
+            case events.MessageChanged():
+                self._message(event)
+            case events.ToolStarted():
+                self._tools[event.call_id], self._wrote_text = event.summary, False
+                self._line(f"● {f'subagent {event.subagent[:8]}: ' if event.subagent else ''}{event.summary}", "cyan")
+                self._last_tool = event.call_id
+            case events.ToolEnded() if summary := self._tools.pop(event.call_id, None):
+                which = "" if self._last_tool == event.call_id else f"{summary}: "
+                output = one_line(re.sub(r"[=_-]{4,}", "", event.output), 100)
+                self._line(f"  {'└' if event.ok else '✗'} {which}{output}", "dim")
+            case events.Waiting():
+                self._waiting = event
+            case events.ApprovalRequested():
+                details = "".join(f"\n{name}: {value}" for name, value in event.args.items())
+                self._line(f"? approve {event.tool} ({event.id}){details}\n{self.how_to_approve}".strip(), "yellow")
+            case events.SubagentChanged():
+                self._line(
+                    f"◆ subagent {event.id[:8]} {f'started: {event.task}' if event.running else 'ended'}", "cyan"
+                )
+            case events.TurnStarted(resumed=True):
+                self._line("… going on with an unfinished turn", "dim")
+            case events.TurnEnded():
+                self._turn_ended(event)
+            case events.Gap():
+                self._line(f"… {event.missed} events were missed", "yellow")
+            case events.StoreTrouble():
+                self.note(f"midrun: {event.error}", "red")
+
+    def _message(self, message: events.MessageChanged) -> None:
+        before = self._states.pop(message.id, None)
+        if message.state not in ("delivered", "withdrawn"):
+            self._states[message.id] = message.state
+        heading, preview = wording.heading(message), one_line(wording.body(message), 60)
+        opens = message.delivery == "started"
+        if message.state == "claimed" or (message.state == "delivered" and before != "claimed"):
+            lines = clip(wording.body(message), 2_000).splitlines()
+            more = [f"… {len(lines) - _SHOWN_LINES} more lines"] * (len(lines) > _SHOWN_LINES)
+            self._line(f"▶ {heading}: " + "\n".join(lines[:_SHOWN_LINES] + more), "bold green")
+        elif message.state == "queued":
+            if before != "queued" and not (opens and before is None):
+                wait = wording.waits_for(message, self._waiting, time.time())
+                self._line(f"… {heading} queued ({wait}): {preview}", "dim")
+        elif message.state == "delivered":
+            if not opens:
+                self._line(f"✓ {heading} delivered", "dim")
+        elif message.state != before:
+            self._line(f"✗ {message.state}, not delivered: {preview}", "yellow")
+
+    def _turn_ended(self, ended: events.TurnEnded) -> None:
+        if ended.outcome == "failed":
+            self.note(f"midrun: the turn failed: {ended.error}", "red")
+        elif ended.outcome != "answered":
+            self._line(f"■ {ended.outcome}", "yellow")
+        elif not (self._wrote_text and isinstance(ended.output, str)):
+            self._end_line()
+            print(printable(wording.answer(ended.output)), flush=True)
+        self._end_line()
+        self._waiting, self._wrote_text = None, False
+
+    def _line(self, text: str, style: str) -> None:
+        self._end_line()
+        self._last_tool = None
+        self._out.print(printable(text).replace("\n", "\n  "), style=style)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False

@@ -1,0 +1,69 @@
+"""`midrun run`"""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from midrun.cli import options, stdin, storage
+from midrun.cli.agent_choice import AgentChoice
+from midrun.cli.plain_run import PlainRun, attach
+from midrun.cli.printer import Printer
+from midrun.errors import InvalidMessageError
+from midrun.queue.message import Content
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING
+from midrun.queue.validation import checked_content
+from midrun.session.session import Session
+
+
+def run(
+    prompt: Annotated[list[str] | None, Argument(help="The task. @path attaches a file.", show_default=False)] = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    agent: options.Agent = None,
+    deps: options.Deps = None,
+    yes: options.Yes = False,
+    steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
+    listen: options.Listen = False,
+    store: options.Store = None,
+    session: options.OpenSession = None,
+    latest: options.Continue = False,
+    resume: Annotated[bool, Option("--resume", help="Let the reopened session's held messages go.")] = False,
+    max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
+    as_json: options.Json = False,
+) -> None:
+    """Run a task, and steer it by typing.
+
+    A line is a steer, /then TEXT a follow-up and /now TEXT an interrupt. Without --steer-stdin, piped input is
+    part of the prompt. It ends when the agent is idle or, with --listen, on Ctrl+C.
+    """
+    choice = AgentChoice(model, base_url, agent, deps, yes)
+    piped = "" if steer_stdin or stdin.is_terminal() else stdin.read_all()
+    content = _prompt(" ".join(prompt or ()).strip(), piped)
+    if content is None and not (listen or latest or session):
+        raise InvalidMessageError('give a prompt, as in: midrun run "fix the failing test"')
+    session_id = asyncio.run(storage.session_id(store, session, latest))
+    setup = choice.load()
+    opened = Session(
+        setup.agent,
+        setup.deps,
+        storage.store_url(store),
+        session_id,
+        max_pending=max_pending,
+        run_options=setup.run_options,
+    )
+    takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
+    plain = PlainRun(opened, as_json, takes_lines, listen, saved=store != "memory")
+    raise Exit(asyncio.run(plain.run(content, resume=resume)))
+
+
+def _prompt(typed: str, piped: str) -> Content | None:
+    """Only the typed part is searched for paths: a piped log or web page must not be able to attach files."""
+    content = attach(typed, Path.cwd(), Printer(as_json=False))
+    text = "\n\n".join(filter(None, [typed, piped]))
+    if not text:
+        return None
+    return checked_content(text if isinstance(content, str) else [text, *content[1:]])

@@ -1,0 +1,100 @@
+"""`midrun serve`"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import sys
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from midrun.cli import options, storage
+from midrun.cli.agent_choice import AgentChoice
+from midrun.cli.signals import first_signal
+from midrun.http import create_app, endpoint
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING
+from midrun.text import printable
+
+if TYPE_CHECKING:
+    from midrun.session.pool import SessionPool
+
+
+def serve(
+    agent: options.Agent = None,
+    deps: options.Deps = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    yes: options.Yes = False,
+    store: options.Store = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Put TLS in front of anything but loopback.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8642,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A Host that a proxy passes on to loopback. Repeatable.")
+    ] = None,
+    concurrency: Annotated[int, Option(min=0, metavar="N", help="How many sessions run here at once.")] = 100,
+    lease: Annotated[
+        float, Option(min=0.5, metavar="SECONDS", help="On Postgres, when a silent worker's sessions are taken over.")
+    ] = 15,
+    grace: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How long a turn gets to reach a safe point on SIGTERM.")
+    ] = 20,
+    retention: Annotated[
+        float, Option(min=0, max=36_500, metavar="DAYS", help="For settled messages and events. 0 sets no age limit.")
+    ] = 30,
+    max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Log every change of a message's state.")] = False,
+) -> None:
+    """Serve many sessions over HTTP.
+
+    The token comes from MIDRUN_TOKEN, or is generated. On Postgres, run as many of these as you like.
+    """
+    from midrun.http.server import new_token
+    from midrun.session.pool import SessionPool
+
+    given = os.environ.get("MIDRUN_TOKEN")
+    token = new_token() if given is None else endpoint.checked_token(given)
+    setup = AgentChoice(model, base_url, agent, deps, yes).load()
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("midrun").setLevel(logging.INFO if verbose else logging.NOTSET)
+    pool = SessionPool(
+        setup.agent,
+        setup.deps,
+        storage.store_url(store),
+        concurrency=concurrency,
+        lease=lease,
+        retention=timedelta(days=retention) or None,
+        max_pending=max_pending,
+        run_options=setup.run_options,
+    )
+    asyncio.run(_serve(pool, host, port, token, given is None, allow_host or [], grace))
+
+
+async def _serve(
+    pool: SessionPool, host: str, port: int, token: str, tell_token: bool, allowed_hosts: list[str], grace: float
+) -> None:
+    from midrun.http.server import serving
+
+    with first_signal() as signalled, ExitStack() as files:
+        # The port is taken first, so that a worker that cannot listen never starts a turn.
+        async with serving(create_app(pool, token=token, allowed_hosts=allowed_hosts), host, port) as url, pool:
+            try:
+                path = endpoint.private_folder(Path.cwd()) / endpoint.SERVER_FILE
+                files.enter_context(endpoint.published(path, url, token))
+            except OSError as error:
+                print(f"Commands will need --url to find this server: {error}", file=sys.stderr)
+            print(f"Serving at {url}" + f" with the token {token}" * tell_token, file=sys.stderr, flush=True)
+            await signalled
+            await pool.close(grace)  # Messages are still taken meanwhile, for the next worker to run.
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Later lines are indented, so that no sender's text can pass for a record."""
+        return printable(super().format(record)).replace("\n", "\n  ")
