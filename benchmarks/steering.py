@@ -115,7 +115,7 @@ async def evaluate(model: Model, trials: int) -> Counter[tuple[str, str]]:
                 counts[kind, f"{arm} went on"] += went_on
                 counts[kind, f"{arm} both"] += obeyed and went_on
             steps = [" ".join(map(str, [r.text or "", *(call.args for call in r.tool_calls)])) for r in responses]
-            print(f"{trial.items} {kind} {trial.score(kind, responses)}: {ascii(steps)}", flush=True)
+            print(f"{trial.items} {kind} {trial.score(kind, responses)}: {steps!a}", flush=True)
     return counts
 
 
@@ -124,7 +124,9 @@ def report(counts: Counter[tuple[str, str]], trials: int) -> None:
     print(f"\n| steer ({trials} trials) | {' | '.join(columns)} |")
     for kind in KINDS:
         print(f"| {kind} | {' | '.join(str(counts[kind, column]) for column in columns)} |")
-    print("\n| request, after a run's first | count | reused the whole previous prompt | cached tokens | input tokens |")
+    print(
+        "\n| request, after a run's first | count | reused the whole previous prompt | cached tokens | input tokens |"
+    )
     for row in ("carries a steer", "other"):
         print(f"| {row} | {' | '.join(str(counts[row, c]) for c in ('requests', 'reused all', 'cached', 'input'))} |")
 

@@ -1,9 +1,11 @@
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import postgres
+from tests.support.providers import OpenAIChat, ProviderServer
 
 os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
@@ -68,3 +70,23 @@ def store_url(request):
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def provider():
+    """An OpenAI-compatible server that gives its `steps` in turn. A step that is an event holds the answer back."""
+
+    def answer(items):
+        server.seen.append([value for kind, value in items if kind == "user"])
+        step = server.steps.pop(0) if server.steps else "done"
+        if isinstance(step, threading.Event):
+            server.holding.set()
+            step.wait(60)
+            return "held answer"
+        return step
+
+    with ProviderServer(OpenAIChat(), answer) as server:
+        server.steps, server.seen, server.holding = [], [], threading.Event()
+        server.options = ["--base-url", f"{server.url}/v1", "--model", "qwen3:8b"]
+        yield server
+        assert not server.refusals

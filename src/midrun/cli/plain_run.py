@@ -74,9 +74,8 @@ class PlainRun:
                 await printing
         if not self.as_json:
             self.printer.note(f"{wording.tokens(status.usage)}" + f" · session {session.id}" * self.saved)
-        if status.held and self.saved:
-            held = wording.count(status.held, "message")
-            self.printer.note(f"{held} held. To go on: midrun run --session {session.id} --resume", "yellow")
+        if (left := wording.left_over(status)) and self.saved:
+            self.printer.note(f"It has {left}. To go on: midrun run --session {session.id} --resume", "yellow")
         return code or int(not self._answered)
 
     async def _until_done(self, signalled: asyncio.Future[int], printing: asyncio.Task[None]) -> int:
@@ -146,7 +145,7 @@ class PlainRun:
         match typed.parse(line, "steer"):
             case typed.Say(subagent=str(wanted), text=text):
                 running = [subagent.id for subagent in (await session.status()).subagents]
-                await session.send(text, subagent=typed.choose_subagent(wanted, running))
+                await session.send(text, subagent=typed.choose(wanted, running, "running subagent"))
             case typed.Say() as say:
                 content = await asyncio.to_thread(attach, say.text, self.base, self.printer)
                 await session.send(content, mode=say.mode, interrupt=say.interrupt)

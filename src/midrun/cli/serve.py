@@ -16,6 +16,7 @@ from typer import Option
 from midrun.cli import options, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.signals import first_signal
+from midrun.folder import private_folder
 from midrun.http import create_app, endpoint
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.text import printable
@@ -85,7 +86,7 @@ async def _serve(
         # The port is taken first, so that a worker that cannot listen never starts a turn.
         async with serving(create_app(pool, token=token, allowed_hosts=allowed_hosts), host, port) as url, pool:
             try:
-                path = endpoint.private_folder(Path.cwd()) / endpoint.SERVER_FILE
+                path = private_folder(Path.cwd()) / endpoint.SERVER_FILE
                 files.enter_context(endpoint.published(path, url, token))
             except OSError as error:
                 print(f"Commands will need --url to find this server: {error}", file=sys.stderr)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from midrun.errors import InvalidMessageError, NotFoundError, SessionStateError, StoreError
-from midrun.http.endpoint import FOLDER, private_folder
+from midrun.folder import FOLDER, private_folder
 from midrun.queue.store import Store
 from midrun.queue.stores import open_store
 from midrun.session.access import list_sessions

@@ -1,4 +1,4 @@
-"""The `.midrun` folder, and the files in it through which a live session or server is found."""
+"""The files through which a live session or server is found."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from midrun.errors import InvalidMessageError, UnreachableError
+from midrun.folder import FOLDER
 
-FOLDER = ".midrun"
 SESSION_FILE = "session-endpoint.json"
 SERVER_FILE = "server-endpoint.json"
 
@@ -38,16 +38,6 @@ def checked_token(token: str) -> str:
     if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
         raise InvalidMessageError("the token must be printable ASCII with no spaces, and not empty")
     return token.strip()
-
-
-def private_folder(base: Path) -> Path:
-    """`base/.midrun`, readable by this user alone and ignored by git."""
-    folder = base / FOLDER
-    folder.mkdir(mode=0o700, exist_ok=True)
-    folder.chmod(0o700)
-    with suppress(FileExistsError), (folder / ".gitignore").open("x") as ignore:
-        ignore.write("*\n")
-    return folder
 
 
 @contextmanager

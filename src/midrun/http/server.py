@@ -19,6 +19,7 @@ with needs_extra("server"):
     from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from midrun.delivery.tasks import uninterrupted
+from midrun.folder import private_folder
 from midrun.http import create_app, endpoint, guards
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ async def serving(app: Starlette, host: str, port: int) -> AsyncIterator[str]:
 @asynccontextmanager
 async def listening(session: Session, base: Path) -> AsyncIterator[str]:
     """Serve one session on a free loopback port, and tell of it in `base/.midrun`. Close the session inside."""
-    folder, token = endpoint.private_folder(base), new_token()
+    folder, token = private_folder(base), new_token()
     try:
         lock = FileLock(folder / "listener.lock", timeout=0).acquire()
     except Timeout:

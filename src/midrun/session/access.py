@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from midrun.errors import NotFoundError, SessionStateError, StoreError
@@ -9,9 +10,9 @@ from midrun.queue import rules
 from midrun.queue.message import PENDING, Content, QueuedMessage
 from midrun.queue.store import Store, Transaction, read_header
 from midrun.queue.validation import checked_content, checked_metadata
+from midrun.session import turn_rules
 from midrun.session.events import TurnEnded
 from midrun.session.handle import SessionHandle, Status
-from midrun.session.turn_rules import outcome_of
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
@@ -38,7 +39,7 @@ async def snapshot(session: SessionHandle) -> tuple[Status, list[QueuedMessage],
 
 
 async def with_answer(session: SessionHandle, message_id: str) -> tuple[QueuedMessage, TurnEnded | None]:
-    return (await session._store.read(session.id, outcome_of, message_id))[:2]
+    return (await session._store.read(session.id, turn_rules.outcome_of, message_id))[:2]
 
 
 async def change_from_outside(session: SessionHandle, message_id: str, changes: dict[str, Any]) -> QueuedMessage:
@@ -82,6 +83,25 @@ async def delete_session(store: Store, session_id: str) -> None:
         raise NotFoundError(f"no session has the id {session_id!r}")
     if in_use or not await store.delete(session_id, version):
         raise SessionStateError(f"session {session_id} is in use: stop it or close it first")
+
+
+async def put_away(session: Session) -> Status:
+    """Close the session so that no worker takes it up before someone resumes it. One with no message is removed."""
+
+    async def pause(tx: Transaction) -> Status:
+        if tx.header.owner is None:
+            await turn_rules.pause(tx)
+        return Status.of(session.id, tx.header)
+
+    await session.close()
+    try:
+        status = await session._store.transact(session.id, pause)
+        if not status.last_event:
+            with suppress(NotFoundError, SessionStateError):
+                await delete_session(session._store, session.id)
+        return status
+    finally:
+        await session._store.close()
 
 
 async def check_ready(target: Session | SessionPool) -> None:

@@ -21,7 +21,7 @@ class Say:
     mode: Mode
     interrupt: bool = False
     subagent: str | None = None
-    """The start of a subagent's id, or its number on screen."""
+    """A subagent's id, or its start."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,3 @@ def choose(wanted: str, ids: list[str], what: str) -> str:
     if len(found) != 1 or not wanted:
         raise InvalidMessageError(f"{wanted!r} matches {len(found)} {what}s, not one")
     return found[0]
-
-
-def choose_subagent(wanted: str, running: list[str]) -> str:
-    numbered = {str(number): id for number, id in enumerate(running, 1)}
-    return numbered.get(wanted) or choose(wanted, running, "running subagent")

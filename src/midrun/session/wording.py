@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import json
+from typing import TYPE_CHECKING
 
 from midrun.session.events import MessageChanged, Usage, Waiting
+
+if TYPE_CHECKING:
+    from midrun.session.handle import Status
 
 REPLAYED = "replayed-"
 """Starts the id of a message read back from the history, whose label is part of its text."""
@@ -57,6 +61,14 @@ def tokens(usage: Usage) -> str:
     """As in `12.3k in, 85% cached, 410 out`."""
     cached = f"{usage.cached_tokens / usage.input_tokens:.0%}" if usage.input_tokens else "0%"
     return f"{_short(usage.input_tokens)} in, {cached} cached, {_short(usage.output_tokens)} out"
+
+
+def left_over(status: Status) -> str:
+    """What a session that is not running has yet to do, or nothing."""
+    waiting = status.queued + status.held
+    if waiting:
+        return f"{count(waiting, 'message')} {'waiting' if status.queued else 'held'}"
+    return "" if status.state == "idle" else "an unfinished turn"
 
 
 def count(number: int, noun: str) -> str:

@@ -1,0 +1,1 @@
+"""The terminal app: a view of a session, with no delivery logic of its own."""

@@ -1,0 +1,97 @@
+"""Drives the terminal app: through Textual's pilot, or as the installed command in tmux."""
+
+import asyncio
+import shlex
+import subprocess
+import uuid
+from contextlib import asynccontextmanager, contextmanager
+
+from textual.events import Paste
+
+from midrun.session.setup import Setup
+from midrun.tui.app import TerminalApp
+from midrun.tui.launch import Host, Launch
+from midrun.tui.recall import Recall
+from tests.support.commands import environment, eventually
+
+
+class Terminal:
+    def __init__(self, pilot, host):
+        self.pilot, self.host, self.app = pilot, host, pilot.app
+        self.press, self.prompt = pilot.press, pilot.app.view.prompt
+
+    @property
+    def session(self):
+        return self.host.session
+
+    @property
+    def lines(self):
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    async def paste(self, text):
+        self.app.post_message(Paste(text))
+        await self.pilot.pause()
+
+    async def enter(self, text, key="enter"):
+        await self.paste(text)
+        await self.press(key)
+
+    async def shows(self, *texts, but_not=None):
+        """Wait until the screen has all of `texts`."""
+        for _ in range(1500):
+            screen = "\n".join(self.lines)
+            if all(text in screen for text in texts) and not (but_not and but_not in screen):
+                return screen
+            await asyncio.sleep(0.02)
+        raise AssertionError(f"the screen never showed {texts}:\n{screen}")
+
+    async def click(self, text):
+        await self.shows(text)
+        y, line = [(y, line) for y, line in enumerate(self.lines) if text in line][-1]
+        await self.pilot.click(offset=(line.index(text), y))
+
+    async def waiting(self):
+        return [(m.content, m.priority, m.state) for m in await self.session.queue.pending()]
+
+
+@asynccontextmanager
+async def terminal(agent, base, *, size=(80, 24), store="memory", deps=None, model="scripted", load=None, **options):
+    launch = Launch(load or (lambda: Setup(agent, deps)), model, store, base=base, **options)
+    host = Host(launch)
+    app = TerminalApp(launch, host, Recall(None))
+    try:
+        async with app.run_test(size=size) as pilot:
+            await app.opened.wait()
+            yield Terminal(pilot, host)
+    finally:
+        await host.close()
+
+
+class Tmux:
+    def __init__(self, server):
+        self._server = server
+
+    def __call__(self, *args, **options):
+        command = ["tmux", "-u", "-f", "/dev/null", "-L", self._server, *args]
+        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+    def keys(self, *keys):
+        self("send-keys", *keys)
+
+    def shows(self, *texts):
+        try:
+            eventually(lambda: all(text in self("capture-pane", "-p") for text in texts))
+        except AssertionError:
+            raise AssertionError(f"the screen never showed {texts}:\n{self('capture-pane', '-p')}") from None
+
+
+@contextmanager
+def tmux(command, cwd, **env):
+    """A tmux server of its own, with `command` in an 80x24 window."""
+    server = Tmux(f"midrun-{uuid.uuid4().hex}")
+    script = f"{shlex.join(command)}; echo exit code $?; sleep 60"
+    server("new-session", "-d", "-x", "80", "-y", "24", script, cwd=cwd, env=environment(**env))
+    try:
+        yield server
+    finally:
+        server("kill-server")
