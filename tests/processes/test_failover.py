@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from midrun import Client, MidrunError, StoreError
-from tests.processes.workers import TOKEN, connect, final_history, pids, worker
+from tests.processes.workers import TOKEN, connect, final_history, history_of, pids, worker
 from tests.support import postgres
 from tests.support.commands import eventually
 from tests.support.scripted import outline, user_texts
@@ -85,15 +85,16 @@ def check(survivor, accepted):
     return outline(histories["s"])
 
 
-def taken_over(survivor):
-    eventually(lambda: "interrupted" in str(survivor.client.history()))
+def cut_short(survivor):
+    """Wait until the tool that was running is on record as interrupted."""
+    eventually(lambda: "interrupted: slow" in outline(history_of(survivor.client)))
 
 
 def test_a_killed_owner_is_replaced(postgres_url, tmp_path):
     with cluster(postgres_url, tmp_path) as (owner, survivor, third):
         with senders([owner, survivor, third]) as accepted:
             owner.process.kill()
-            taken_over(survivor)
+            cut_short(survivor)
         history = check(survivor, accepted)
     assert {"result: fast result", "interrupted: slow"} <= set(history) and len(pids(tmp_path / "slow")) == 1
 
@@ -102,7 +103,7 @@ def test_an_owner_frozen_past_its_lease_writes_nothing_when_it_wakes(postgres_ur
     with cluster(postgres_url, tmp_path) as (owner, survivor, third):
         with senders([owner, survivor, third]) as accepted:
             owner.process.send_signal(signal.SIGSTOP)
-            taken_over(survivor)
+            cut_short(survivor)
             (tmp_path / "go").touch()  # Its tool finishes the moment it wakes, so it has something to write.
             owner.process.send_signal(signal.SIGCONT)
             owner.expect("left session s")
@@ -131,7 +132,7 @@ def test_with_every_notification_lost_polling_carries_messages_and_controls(post
         asyncio.run(postgres.query(postgres_url, silent))
         with senders(workers) as accepted:
             workers[1].client.send("enough", interrupt=True)
-            taken_over(workers[1])
+            cut_short(workers[1])
         assert "interrupted: slow" in check(workers[2], accepted)
 
 

@@ -24,6 +24,10 @@ def connect(running, session="s"):
 
 def final_history(client):
     eventually(lambda: client.status()["state"] == "idle")
+    return history_of(client)
+
+
+def history_of(client):
     return ModelMessagesTypeAdapter.validate_python(client.history())
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -74,10 +75,11 @@ class Running:
 
     def expect(self, text):
         """The next line that has `text` in it."""
-        while (line := self._unread.get(timeout=PATIENCE)) is not None:
-            if text in line:
-                return line
-        raise AssertionError(f"it ended without {text!r}:\n{self.output}")
+        with suppress(queue.Empty):
+            while (line := self._unread.get(timeout=PATIENCE)) is not None:
+                if text in line:
+                    return line
+        raise AssertionError(f"it never printed {text!r}:\n{self.output}")
 
     def type(self, text):
         self.process.stdin.write(text.encode())

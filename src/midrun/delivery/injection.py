@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,14 +43,7 @@ def ids_in(history: Sequence[ModelMessage]) -> set[str]:
 
 def retract(history: list[ModelMessage], ids: Collection[str]) -> None:
     """Take the messages with these ids out of `history`, since they go back to the queue."""
-    kept: list[ModelMessage] = []
-    for message in history:
-        if isinstance(message, ModelRequest) and ids_in([message]).intersection(ids):
-            message = replace(message, parts=[part for part in message.parts if not set(ids_of(part)) & set(ids)])
-            if not message.parts:
-                continue
-        kept.append(message)
-    history[:] = kept
+    history[:] = _without(history, lambda part: set(ids_of(part)).intersection(ids))
 
 
 def resumes_response(messages: Sequence[ModelMessage]) -> bool:
@@ -94,10 +87,11 @@ class Injector(AbstractCapability[Any]):
         last = history[-1] if self._fresh and history else None
         if not isinstance(last, ModelResponse) or last.state != "complete":
             return False
-        missing = _missing(self._fresh, history)
-        if missing and not self._sent:
-            return False
-        history[-1:-1] = missing
+        asked = history[:-1]
+        if (restored := _restored(self._fresh, asked)) is not asked:
+            if not self._sent:
+                return False
+            history[:-1] = restored
         return True
 
     def forget_fresh(self) -> None:
@@ -107,16 +101,29 @@ class Injector(AbstractCapability[Any]):
 DURABLE_REASON = "messages arrive from outside the workflow, so a replay would silently drop them"
 
 
-def _missing(fresh: Sequence[ModelRequest], messages: Sequence[ModelMessage]) -> list[ModelRequest]:
-    def present(wanted: object) -> bool:
-        ids = set(ids_of(wanted))
-        return any(
-            ids.intersection(ids_of(part)) if ids else part == wanted
-            for message in reversed(messages)
-            for part in message.parts
-        )
+def _restored(fresh: Sequence[ModelRequest], messages: list[ModelMessage]) -> list[ModelMessage]:
+    """`messages` itself if it has all that is fresh. Otherwise a copy that ends in what was dropped, in order."""
 
-    return [request for request in fresh if not present(request.parts[0])]
+    def same(part: object, request: ModelRequest) -> bool:
+        ids = set(ids_of(request.parts[0]))
+        return bool(ids.intersection(ids_of(part))) if ids else part == request.parts[0]
+
+    for index, request in enumerate(fresh):
+        if not any(same(part, request) for message in reversed(messages) for part in message.parts):
+            again = fresh[index:]  # Later ones that survived must not end up ahead of it.
+            return [*_without(messages, lambda part: any(same(part, each) for each in again)), *again]  # noqa: B023
+    return messages
+
+
+def _without(messages: Sequence[ModelMessage], unwanted: Callable[[object], object]) -> list[ModelMessage]:
+    kept: list[ModelMessage] = []
+    for message in messages:
+        if isinstance(message, ModelRequest) and any(map(unwanted, message.parts)):
+            message = replace(message, parts=[part for part in message.parts if not unwanted(part)])
+            if not message.parts:
+                continue
+        kept.append(message)
+    return kept
 
 
 class _Restoring(WrapperModel):
@@ -127,6 +134,6 @@ class _Restoring(WrapperModel):
     def prepare_messages(
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None
     ) -> list[ModelMessage]:
-        if not resumes_response(messages) and (missing := _missing(self._fresh, messages)):
-            messages = [*messages, *missing]
+        if not resumes_response(messages):
+            messages = _restored(self._fresh, messages)
         return super().prepare_messages(messages, model_request_parameters)

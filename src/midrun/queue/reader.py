@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from midrun.errors import LeaseLostError, StoreError
 from midrun.queue import rules
+from midrun.queue.header import Header
 from midrun.queue.message import new_id
 from midrun.queue.store import Rule, Store, Transaction, logger
 
@@ -47,8 +48,7 @@ class Reader:
         async def fenced(tx: Transaction) -> T:
             if tx.header.last_write in results:  # An earlier try was committed, though we never heard so.
                 return results[tx.header.last_write]
-            if tx.header.owner != self.token:
-                raise LeaseLostError(f"session {self.session} has another reader now")
+            self.check_lease(tx.header)
             result = await rule(tx, *args)
             if tx.dirty:
                 tx.header.last_write = new_id()
@@ -63,6 +63,10 @@ class Reader:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    def check_lease(self, header: Header) -> None:
+        if header.owner != self.token:
+            raise LeaseLostError(f"session {self.session} has another reader now")
 
     async def close(self, error: str) -> None:
         """Put back whatever is still claimed, noting `error` on it, and give up the lease."""

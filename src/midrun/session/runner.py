@@ -128,8 +128,10 @@ class Runner:
                         except StoreError:
                             await asyncio.sleep(_CHECK_SECONDS)
                             continue
-                    if header.owner != reader.token:
-                        feed.broken = LeaseLostError(f"session {reader.session} has another reader now")
+                    try:
+                        reader.check_lease(header)
+                    except LeaseLostError as error:
+                        feed.broken = error
                     break
                 if reader.store.cut_off():
                     feed.broken = StoreError("the store has been out of reach for as long as the lease lasts")
