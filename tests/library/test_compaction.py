@@ -85,3 +85,20 @@ async def test_a_hosts_steer_survives_too(compactor, ordered):
     result = await agent_with(model, capabilities=capabilities).run("go")
     assert times_seen(model, "fresh") == [1]
     assert user_texts(result.all_messages()).count("fresh") == 1
+
+
+async def test_a_dropped_follow_up_is_put_back_ahead_of_the_steer_that_survived(ordered):
+    queue, model = MessageQueue(), Script()
+
+    async def summarise(messages):
+        return [ModelRequest([UserPromptPart("summary")])]
+
+    class SteerTheSecondTurn(AbstractCapability):
+        async def before_run(self, ctx):
+            if model.requests:
+                await queue.steer("second")
+
+    await queue.follow_up("first")
+    agent = agent_with(model, capabilities=ordered([ProcessHistory(summarise), SteerTheSecondTurn()]))
+    result = await run_with_queue(agent, "go", queue=queue)
+    assert model.seen[-1] == user_texts(result.all_messages()) == ["summary", "first", "[steering] second"]

@@ -26,11 +26,11 @@ def find_binaries():
 
 
 class Server:
-    def __init__(self, *, fsync=False):
+    def __init__(self, *, fsync=False, settings=""):
         self._binaries = find_binaries()
         self._user = "postgres" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
         self._folder = Path(tempfile.mkdtemp(prefix="midrun-postgres-"))
-        self._fsync = fsync
+        self._settings = f"-c fsync={'on' if fsync else 'off'} {settings}"
         self.port = free_port()
         self.url = f"postgresql://midrun:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
@@ -47,7 +47,7 @@ class Server:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={'on' if self._fsync else 'off'}"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' {self._settings}"
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):

@@ -1,0 +1,41 @@
+"""Runs the benchmarks and prints a Markdown table: python -m benchmarks [NAME ...]"""
+
+import asyncio
+import os
+import sys
+
+os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
+
+from benchmarks import commands, library, postgres, terminal
+
+BENCHMARKS = {
+    "overhead": library.overhead,
+    "sends": library.sends,
+    "backlog": library.backlog,
+    "interrupt": library.interrupt,
+    "memory": library.memory,
+    "saving": library.saving,
+    "http": commands.http,
+    "command": commands.start_up,
+    "terminal": terminal.start_up,
+    "keystroke": terminal.keystroke,
+    "postgres-sends": postgres.sends,
+    "postgres-wake": postgres.wake,
+    "postgres-many": postgres.many_sessions,
+    "postgres-idle": postgres.idle_sessions,
+}
+
+
+async def show(name: str) -> None:
+    async for result in BENCHMARKS[name]():
+        print(result, flush=True)
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if not set(names) <= set(BENCHMARKS):
+        sys.exit(f"choose from: {' '.join(BENCHMARKS)}")
+    print("| work | midrun | against | ratio | target |\n|---|---|---|---|---|")
+    for name in names:
+        asyncio.run(show(name))

@@ -1,0 +1,161 @@
+"""The queue and a session inside one process."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import AgentInfo, FunctionModel
+
+from benchmarks import agents
+from benchmarks.measure import ROOT, Result, Sample, compare, peer_python
+from benchmarks.send_loop import SENDS
+from midrun import MessageQueue, MessageQueueCapability, run_with_queue
+from midrun.queue import rules
+from midrun.queue.message_queue import reader_of
+from midrun.session import turn_rules
+from midrun.session.history import History
+from midrun.session.saving_feed import SavingFeed
+
+REQUESTS = 10
+
+
+async def overhead() -> AsyncIterator[Result]:
+    async def cpu(agent: Agent[None, str], history: list[ModelMessage]) -> float:
+        start = time.process_time()
+        await agent.run("go", message_history=history)
+        return (time.process_time() - start) / REQUESTS * 1e3
+
+    bare = agents.stepping(REQUESTS)
+    queued = agents.stepping(REQUESTS, capabilities=[MessageQueueCapability(queue=MessageQueue())])
+    for length, rounds in ((10, 200), (1_000, 40)):
+        ours, theirs = (partial(cpu, agent, agents.history(length)) for agent in (queued, bare))
+        work = f"CPU per request, empty queue, {length:,} messages of history"
+        yield await compare(work, ours, "a bare agent", theirs, "ms", rounds, at_most=1.05)
+
+
+async def sends() -> AsyncIterator[Result]:
+    async def ours() -> float:
+        queue, start = MessageQueue(None), time.perf_counter()
+        for _ in range(SENDS):
+            await queue.steer("look at the other file")
+        return SENDS / (time.perf_counter() - start)
+
+    async def enqueue() -> float:
+        async with agents.stepping(1).iter("go") as run:
+            start = time.perf_counter()
+            for _ in range(SENDS):
+                run.enqueue("look at the other file")
+            return SENDS / (time.perf_counter() - start)
+
+    @contextmanager
+    def apart(python: str, module: str) -> Iterator[Sample]:
+        command = [python, "-m", "benchmarks.send_loop", module]
+        with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+            yield lambda: process.stdin.write(b"\n") and float(process.stdout.readline())
+
+    yield await compare("Sends, in memory", ours, "`AgentRun.enqueue`", enqueue, "a second", 9, at_least=2)
+    with apart(sys.executable, "midrun") as mine, apart(peer_python(), "pydantic_deep.features.message_queue") as peer:
+        yield await compare("Sends, in memory", mine, "pydantic-deep", peer, "a second", 9, at_least=1)
+
+
+async def backlog() -> AsyncIterator[Result]:
+    async def with_waiting(count: int) -> Sample:
+        queue = MessageQueue(None)
+        for _ in range(count):
+            await queue.steer("waiting")
+        reader = reader_of(queue)
+        await reader.acquire()
+
+        async def cost() -> float:
+            start = time.perf_counter()
+            for _ in range(1_000):
+                await queue.steer("one more")
+                ((claimed,),) = await reader.transact(rules.claim, "steering")
+                await reader.transact(rules.deliver, {claimed.id}, {})
+            return (time.perf_counter() - start) * 1e3
+
+        return cost
+
+    many, few = await with_waiting(100_000), await with_waiting(100)
+    yield await compare("Send, claim and deliver, 100,000 waiting", many, "100 waiting", few, "µs", 21, at_most=1.5)
+
+
+async def interrupt() -> AsyncIterator[Result]:
+    async def latency() -> float:
+        queue, running, asked = MessageQueue(), asyncio.Event(), []
+
+        async def respond(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
+            asked.append(time.perf_counter())
+            return ModelResponse([TextPart("done") if running.is_set() else ToolCallPart("slow", {})])
+
+        async def slow() -> None:
+            running.set()
+            await asyncio.sleep(60)
+
+        run = asyncio.create_task(run_with_queue(Agent(FunctionModel(respond), tools=[slow]), "go", queue=queue))
+        await running.wait()
+        start = time.perf_counter()
+        await queue.steer("stop", interrupt=True)
+        await run
+        return (asked[1] - start) * 1e3
+
+    async def step() -> float:
+        start = time.perf_counter()
+        await bare.run("go")
+        return (time.perf_counter() - start) / REQUESTS * 1e3
+
+    bare = agents.stepping(REQUESTS)
+    work = "Interrupt to next request, during a 60 s tool"
+    yield await compare(work, latency, "a bare agent's step", step, "ms", 50, at_most=10)
+
+
+async def memory() -> AsyncIterator[Result]:
+    tracemalloc.start()
+    queue, held = MessageQueue(), []
+    for number in range(1, 100_001):
+        await queue.steer(f"message {number:06}", key=f"{number:06}")
+        await queue.drain_steering()
+        if number in (10_000, 100_000):
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0] / 1e6)
+    tracemalloc.stop()
+    yield Result("Queue's heap after 100,000 settled", held[1], held[0], "after 10,000", "MB", held[1] / held[0], 1.1)
+
+
+async def saving() -> AsyncIterator[Result]:
+    async def after(length: int) -> Sample:
+        queue = MessageQueue(store=f"sqlite:///{folder}/{length}.db")
+        queues.append(queue)
+        await queue.follow_up("go")
+        reader = reader_of(queue)
+        await reader.acquire()
+        feed = SavingFeed(reader, "midrun", History(), await reader.transact(turn_rules.begin, False))
+        earlier = agents.history(length)
+
+        async def save() -> float:
+            await feed.step(earlier, (), {})
+            grown, start = earlier + agents.history(2), time.perf_counter()
+            await feed.step(grown, (), {})
+            return (time.perf_counter() - start) * 1e3
+
+        return save
+
+    queues: list[MessageQueue] = []
+    with tempfile.TemporaryDirectory() as folder:
+        long, short = await after(1_000), await after(10)
+        yield await compare(
+            "Saving a step to SQLite, 1,000 messages", long, "10 messages", short, "ms", 200, at_most=1.5
+        )
+        for queue in queues:
+            await queue.close()

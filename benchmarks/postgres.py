@@ -1,0 +1,145 @@
+"""Workers on a Postgres server of the benchmark's own, with durable commits."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
+
+import asyncpg
+import psutil
+
+from benchmarks import agents
+from benchmarks.measure import MIDRUN, Result, compare, environment
+from midrun import SessionPool, events
+from midrun.queue.stores import open_store
+from midrun.session.handle import SessionHandle
+from tests.support.postgres import Server
+
+CONCURRENCY = 16
+
+
+@contextmanager
+def _worker(url: str, agent: str, *options: str) -> Iterator[psutil.Process]:
+    command = [MIDRUN, "serve", "--agent", f"benchmarks.agents:{agent}", "--store", url, "--port", "0", *options]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, env=environment(), stderr=subprocess.PIPE) as process,
+    ):
+        try:
+            assert b"Serving" in (line := process.stderr.readline()), line
+            yield psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+async def _spread(work: Callable[[int], Awaitable[object]], count: int) -> float:
+    """Do `work` that many times, `CONCURRENCY` at once, and return the rate."""
+    numbers, start = iter(range(count)), time.perf_counter()
+
+    async def take_turns() -> None:
+        for number in numbers:
+            await work(number)
+
+    await asyncio.gather(*(take_turns() for _ in range(CONCURRENCY)))
+    return count / (time.perf_counter() - start)
+
+
+async def sends() -> AsyncIterator[Result]:
+    with Server(fsync=True) as server:
+        store = open_store(server.url)
+        queues = [SessionHandle(store, f"s{number}", None).queue for number in range(1_000)]
+        async with asyncpg.create_pool(server.url, min_size=CONCURRENCY, max_size=CONCURRENCY) as pool:
+            await pool.execute("CREATE TABLE bare (id bigserial PRIMARY KEY, session text, body text)")
+            free = [await pool.acquire() for _ in range(CONCURRENCY)]  # A release would cost a second round trip.
+
+            async def insert(number: int) -> None:
+                connection = free.pop()
+                await connection.execute("INSERT INTO bare (session, body) VALUES ($1, $2)", f"s{number}", "check it")
+                free.append(connection)
+
+            ours = partial(_spread, lambda number: queues[number % len(queues)].steer("check it"), 4_000)
+            work = f"Postgres sends over 1,000 sessions, {CONCURRENCY} at once"
+            theirs = partial(_spread, insert, 4_000)
+            yield await compare(work, ours, "bare inserts", theirs, "a second", 7, at_least=0.4)
+            for connection in free:
+                await pool.release(connection)
+        await store.close()
+
+
+async def wake() -> AsyncIterator[Result]:
+    with Server(fsync=True) as server:
+        sender, listener = await asyncpg.connect(server.url), await asyncpg.connect(server.url)
+        heard, names = asyncio.Queue[float](), itertools.count()
+        await listener.add_listener("bare", lambda *_: heard.put_nowait(time.perf_counter()))
+
+        async def notify() -> float:
+            await asyncio.sleep(0.02)
+            start = time.perf_counter()
+            await sender.execute("SELECT pg_notify('bare', $1)", "hello")
+            return (await heard.get() - start) * 1e3
+
+        async def send() -> float:
+            await asyncio.sleep(0.02)
+            session, start = front.session(f"s{next(names)}"), time.time()
+            sent = await session.send("go")
+            await asyncio.sleep(0.05)  # Reading sooner would compete with what is being measured.
+            claimed = (await session.queue.wait(sent.id)).claimed_at
+            await session.wait_idle()
+            return (claimed.timestamp() - start) * 1e3
+
+        with _worker(server.url, "instant"):
+            async with SessionPool(agents.instant, store=server.url, concurrency=0) as front:
+                work = "Send on one worker to claim on another"
+                yield await compare(work, send, "a NOTIFY round trip", notify, "ms", 101, at_most=10)
+        await sender.close()
+        await listener.close()
+
+
+async def many_sessions() -> AsyncIterator[Result]:
+    async def first(session: SessionHandle, kind: type[events.Event]) -> events.Event:
+        async with aclosing(session.events(0)) as listener:
+            return await anext(event async for event in listener if isinstance(event, kind))
+
+    options = ("--concurrency", "250")
+    with Server(fsync=True) as server, _worker(server.url, "slow", *options), _worker(server.url, "slow", *options):
+        async with SessionPool(agents.instant, store=server.url, concurrency=0) as front:
+            sessions = [front.session(f"s{number}") for number in range(500)]
+            sent = await asyncio.gather(*(session.send("go") for session in sessions))
+            asked = [(await first(session, events.Waiting)).since for session in sessions]
+            answered = [await session.queue.wait(message.id) for session, message in zip(sessions, sent, strict=True)]
+    assert all(message.attempts == 1 for message in answered), "a session was taken over"
+    first_answer = min(message.settled_at.timestamp() for message in answered)
+    at_once = sum(since < first_answer for since in asked)
+    work = f"Sessions inside a {agents.SLOW_SECONDS} s model request at once, two workers"
+    yield Result(work, at_once, 500, "started", "sessions", at_once / 500, at_least=1)
+
+
+async def idle_sessions() -> AsyncIterator[Result]:
+    async def at_rest() -> tuple[float, float]:
+        while await watcher.fetchval("SELECT count(*) FROM midrun.sessions WHERE has_work"):
+            await asyncio.sleep(1)
+        await asyncio.sleep(2)
+        await watcher.execute("SELECT pg_stat_statements_reset()")
+        await asyncio.sleep(20)
+        calls = await watcher.fetchval("SELECT sum(calls) FROM pg_stat_statements WHERE query LIKE '%midrun%'")
+        return float(calls) / 20, worker.memory_info().rss / 1e6
+
+    with Server(settings="-c shared_preload_libraries=pg_stat_statements") as server:
+        watcher, store = await asyncpg.connect(server.url), open_store(server.url)
+        await watcher.execute("CREATE EXTENSION pg_stat_statements")
+        with _worker(server.url, "instant", "--concurrency", "20") as worker:
+            measured = []
+            for first, count in ((0, 100), (100, 10_000)):  # The worker runs a turn in each, and leaves it idle.
+                await _spread(lambda n, first=first: SessionHandle(store, f"s{first + n}", None).send("go"), count)
+                measured.append(await at_rest())
+        await store.close()
+        await watcher.close()
+    for index, (what, unit) in enumerate([("queries", "a second"), ("resident memory", "MB")]):
+        before, after = measured[0][index], measured[1][index]
+        yield Result(f"Worker's {what}, 10,000 more idle sessions", after, before, "100", unit, after / before, 1.1)

@@ -1,0 +1,139 @@
+"""The terminal app, in a pseudo-terminal of 80x24."""
+
+from __future__ import annotations
+
+import os
+import pty
+import select
+import statistics
+import subprocess
+import tempfile
+import termios
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import psutil
+
+from benchmarks import agents
+from benchmarks.measure import MIDRUN, Result, compare, environment, peer_python
+from midrun import MessageQueue
+from midrun.queue.message_queue import reader_of
+from midrun.queue.store import Transaction
+from midrun.session import history
+
+MODEL = "anthropic:claude-sonnet-5-5"
+_NO_NETWORK = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], "http://127.0.0.1:1")
+
+
+class _App:
+    def __init__(self, keyboard: int, process: subprocess.Popen[bytes]) -> None:
+        self._keyboard, self.process = keyboard, psutil.Process(process.pid)
+
+    def read(self, seconds: float) -> bytes:
+        return os.read(self._keyboard, 1 << 16) if select.select([self._keyboard], [], [], seconds)[0] else b""
+
+    def echo(self, key: str, repeat: float) -> None:
+        """Type `key`, again after each `repeat` seconds, until the app has drawn it."""
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            os.write(self._keyboard, key.encode())
+            again = time.monotonic() + repeat
+            while (left := again - time.monotonic()) > 0:
+                if key.encode() in self.read(left):
+                    return
+        raise TimeoutError("the app never showed what was typed")
+
+    def clear(self) -> None:
+        os.write(self._keyboard, b"\x15")
+        while self.read(0.3):
+            pass
+
+    def settle(self) -> None:
+        """Wait until it has loaded all that it loads."""
+        while True:
+            before, end = sum(self.process.cpu_times()[:2]), time.monotonic() + 1
+            while time.monotonic() < end:
+                self.read(0.1)
+            if sum(self.process.cpu_times()[:2]) - before < 0.3:
+                return
+
+
+@contextmanager
+def _started(*command: str) -> Iterator[_App]:
+    keyboard, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    modes = termios.tcgetattr(terminal)
+    modes[3] &= ~(termios.ECHO | termios.ICANON)  # Only the app itself may show a key.
+    termios.tcsetattr(terminal, termios.TCSANOW, modes)
+    with tempfile.TemporaryDirectory() as home:
+        env = environment(HOME=home, TERM="xterm-256color", ANTHROPIC_API_KEY="unused", **_NO_NETWORK)
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+        with subprocess.Popen(command, cwd=home, env=env, start_new_session=True, **streams) as process:
+            try:
+                yield _App(keyboard, process)
+            finally:
+                process.kill()
+                os.close(keyboard)
+                os.close(terminal)
+
+
+async def start_up() -> AsyncIterator[Result]:
+    def until_typing(*command: str) -> float:
+        start = time.perf_counter()
+        with _started(*command) as app:
+            app.echo("ж", repeat=0.05)
+            return (time.perf_counter() - start) * 1e3
+
+    def resident(*command: str) -> float:
+        with _started(*command) as app:
+            app.echo("ж", repeat=0.05)
+            app.settle()
+            return app.process.memory_info().rss / 1e6
+
+    ours = (MIDRUN, "--model", MODEL)
+    # This skips the peer's own argument parsing and update check, in its favour.
+    theirs = (peer_python(), "-c", f"from apps.cli.tui import run_tui; run_tui(model={MODEL!r})")
+    for work, sample, unit, rounds, limit in (
+        ("Terminal app, start to first key shown", until_typing, "ms", 9, 0.3),
+        ("Terminal app, resident memory once loaded", resident, "MB", 1, 1),
+    ):
+        mine, peer = partial(sample, *ours), partial(sample, *theirs)
+        yield await compare(work, mine, "pydantic-deep", peer, unit, rounds, at_most=limit)
+
+
+async def keystroke() -> AsyncIterator[Result]:
+    async def saved(entries: int) -> tuple[str, ...]:
+        queue = MessageQueue(store=f"sqlite:///{folder}/{entries}.db", session="s")
+        reader = reader_of(queue)
+        await reader.acquire()
+
+        async def write(tx: Transaction) -> None:
+            history.write(tx, history.History().difference(agents.history(entries)))
+
+        await reader.transact(write)
+        await reader.close("")
+        await queue.close()
+        return MIDRUN, "--model", "test", "--store", f"sqlite:///{folder}/{entries}.db", "--session", "s"
+
+    def delay(app: _App) -> float:
+        delays = []
+        for key in "абвгдезиклмн":
+            start = time.perf_counter()
+            app.echo(key, repeat=5)
+            delays.append((time.perf_counter() - start) * 1e3)
+            time.sleep(0.05)
+        app.clear()
+        return statistics.median(delays)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _started(*await saved(2_000)) as long,
+        _started(*await saved(20)) as short,
+    ):
+        for app in (long, short):
+            app.echo("ж", repeat=0.05)
+            app.settle()
+        work = "Keystroke to screen, 2,000 transcript entries"
+        yield await compare(work, partial(delay, long), "20 entries", partial(delay, short), "ms", 7, at_most=2)
