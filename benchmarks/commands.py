@@ -18,8 +18,7 @@ from urllib.parse import urlsplit
 from benchmarks.measure import MIDRUN, Result, compare, environment, peer_python
 
 CLIENTS = 16
-_LISTEN = [MIDRUN, "run", "go", "--listen", "--steer-stdin", "--json", "--max-pending", "1000000"]
-_LISTEN += ["--agent", "benchmarks.agents:stuck"]
+_LISTEN = [sys.executable, "-m", "benchmarks.listener"]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+from midrun.queue.stores.postgres import PostgresStore
 from midrun.session.saving_feed import SavingFeed
 from tests.support.scripted import Script, agent_with, call, user_texts
 
@@ -60,6 +61,9 @@ def die_around_commits():
     SavingFeed.transact = fatal
 
 
+if os.environ.get("DEAF"):
+    assert PostgresStore._notified
+    PostgresStore._notified = lambda *args: None
 if DIE_AT:
     die_around_commits()
 

@@ -1,6 +1,5 @@
 """Three real workers on Postgres, with senders that keep going through each fault."""
 
-import asyncio
 import itertools
 import re
 import signal
@@ -22,11 +21,11 @@ SESSIONS = ("s", "other")
 
 
 @contextmanager
-def cluster(url, folder, lease="2"):
+def cluster(url, folder, lease="2", **env):
     """Three workers that start together, one of which is inside a tool of the session `s`. That one comes first."""
     with ExitStack() as stack:
         options = ["--lease", lease, "--max-pending", "1000"]
-        workers = [stack.enter_context(worker(url, folder, *options)) for _ in range(3)]
+        workers = [stack.enter_context(worker(url, folder, *options, **env)) for _ in range(3)]
         clients = [stack.enter_context(connect(each)) for each in workers]
         clients[0].send("use tools")
         eventually(lambda: "fast result" in str(clients[1].history()) and pids(folder / "slow"))
@@ -124,12 +123,7 @@ def test_a_restart_of_postgres_gives_503s_and_loses_nothing(own_postgres, tmp_pa
 
 
 def test_with_every_notification_lost_polling_carries_messages_and_controls(postgres_url, tmp_path):
-    with cluster(postgres_url, tmp_path, lease="30") as workers:
-        find = "SELECT pg_get_functiondef('midrun.commit'::regproc)"
-        ((definition,),) = asyncio.run(postgres.query(postgres_url, find))
-        silent, removed = re.subn(r"PERFORM pg_notify.*;", "", definition)
-        assert removed == 1
-        asyncio.run(postgres.query(postgres_url, silent))
+    with cluster(postgres_url, tmp_path, lease="30", DEAF="1") as workers:
         with senders(workers) as accepted:
             workers[1].client.send("enough", interrupt=True)
             cut_short(workers[1])

@@ -6,11 +6,12 @@ import asyncio
 import json
 import re
 import secrets
+import time
 from collections.abc import Collection
 from typing import Any
 
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from midrun.errors import InvalidMessageError, MessageTooLargeError, MidrunError, UnauthorizedError
 from midrun.http.bodies import Body, EventsQuery, Query
@@ -76,18 +77,20 @@ async def _read(request: Request) -> bytearray:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
         raise MessageTooLargeError(too_large)
-    body, loop = bytearray(), asyncio.get_running_loop()
-    deadline = loop.time() + BODY_SECONDS
-    try:
-        async with asyncio.timeout(SILENCE_SECONDS) as timeout:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise MessageTooLargeError(too_large)
-                timeout.reschedule(min(loop.time() + SILENCE_SECONDS, deadline))
-    except (TimeoutError, ClientDisconnect):
-        raise TooSlowError("the body did not arrive in time") from None
-    return body
+    body, deadline = bytearray(), time.monotonic() + BODY_SECONDS
+    while True:
+        try:
+            async with asyncio.timeout(min(SILENCE_SECONDS, deadline - time.monotonic())):
+                piece = await request.receive()
+        except TimeoutError:
+            piece = {"type": "silence"}
+        if piece["type"] != "http.request":
+            raise TooSlowError("the body did not arrive in time")
+        body += piece.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            raise MessageTooLargeError(too_large)
+        if not piece.get("more_body"):
+            return body
 
 
 def _explain(error: ValidationError) -> str:

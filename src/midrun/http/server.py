@@ -90,13 +90,14 @@ class _Embedded(uvicorn.Server):
 class _Impatient(HttpToolsProtocol):
     """Hangs up on a client whose request is too slow or whose headers never end. uvicorn would wait for ever."""
 
-    _deadline: asyncio.TimerHandle | None = None
     _header_bytes: int | None = 0
     """How much of the present request's head has come, or `None` once all of it has."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._allow(guards.SILENCE_SECONDS)
+        self._since: float | None = self.loop.time()
+        """When the present request began to arrive, or `None` between requests."""
+        self._check_time()
 
     def data_received(self, data: bytes) -> None:
         if self._header_bytes is not None:
@@ -104,25 +105,24 @@ class _Impatient(HttpToolsProtocol):
                 self.transport.abort()
                 return
             self._header_bytes += len(data)
-            if self._deadline is None:
-                self._allow(guards.SILENCE_SECONDS)
+            self._since = self._since or self.loop.time()
         super().data_received(data)
 
     def on_headers_complete(self) -> None:
         self._header_bytes = None
-        self._allow(guards.BODY_SECONDS + 1)  # The app answers first, unless it has refused the request unread.
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._header_bytes = 0
-        self._allow(None)
+        self._header_bytes, self._since = 0, None
         super().on_message_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._allow(None)
+        self._timer.cancel()
         super().connection_lost(exc)
 
-    def _allow(self, seconds: float | None) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        self._deadline = self.loop.call_later(seconds, self.transport.abort) if seconds else None
+    def _check_time(self) -> None:
+        # The app refuses a slow body first, unless it has refused the request unread.
+        allowed = guards.SILENCE_SECONDS + guards.BODY_SECONDS * (self._header_bytes is None)
+        if self._since and self.loop.time() - self._since > allowed:
+            self.transport.abort()
+        self._timer = self.loop.call_later(guards.SILENCE_SECONDS / 4, self._check_time)

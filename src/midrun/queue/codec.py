@@ -16,6 +16,7 @@ _TIMES = ("created_at", "claimed_at", "settled_at")
 _SHOWN = ("id", "state", "priority", "delivery", "position", "interrupt", "subagent", "turn", "error")
 
 dumps = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat).encode
+_dump_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def dump_fields(message: QueuedMessage) -> str:
@@ -25,7 +26,7 @@ def dump_fields(message: QueuedMessage) -> str:
 
 def dump_content(content: Content) -> str:
     if isinstance(content, str):
-        return json.dumps(content, ensure_ascii=False)
+        return _dump_text(content)
     from midrun.queue import attached
 
     return attached.dump(content)

@@ -82,8 +82,17 @@ class Header:
         return header
 
     def dump(self) -> str:
-        return json.dumps(vars(self), separators=(",", ":"))
+        """JSON of the fields that differ from their defaults, which are therefore part of the stored format."""
+        return _encode({name: value for name, value in vars(self).items() if value != _DEFAULTS[name]})
 
     @staticmethod
     def load(encoded: str | None) -> Header:
-        return Header(**json.loads(encoded)) if encoded else Header()
+        if not encoded:
+            return Header()
+        header = object.__new__(Header)
+        header.__dict__ = _DEFAULTS | json.loads(encoded)
+        return header.copy() if header.counts is _DEFAULTS["counts"] else header
+
+
+_DEFAULTS = vars(Header())
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

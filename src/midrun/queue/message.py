@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
-from os import urandom
+from random import Random
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 if TYPE_CHECKING:
@@ -29,8 +30,13 @@ _NOT_IN_SOURCE = re.compile(r"[^\w.:-]+")
 _SOURCE_LENGTH = 32
 
 
+_ids = Random()  # Ids are no secrets, and asking the system for each would double the cost of a send.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
+
+
 def new_id() -> str:
-    return urandom(8).hex()
+    return _ids.getrandbits(64).to_bytes(8).hex()
 
 
 class Metadata(dict[str, Any]):

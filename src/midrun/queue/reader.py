@@ -25,12 +25,16 @@ class Reader:
         self.session = session
         self.token = f"{store.name}.{new_id()}"
 
-    async def acquire(self, *, only_for_work: bool = False) -> bool:
+    async def acquire(self) -> bool:
         """Take the lease, unless another live reader has it."""
+        return await self.acquire_by(rules.acquire)
+
+    async def acquire_by(self, rule: Rule[T]) -> T:
+        """Run `rule(transaction, token)`, which returns something true if it has taken the lease."""
         self.store.leases[self.token] = self.session
-        acquired = False
+        acquired = None
         try:
-            acquired = await self.store.transact(self.session, rules.acquire, self.token, only_for_work)
+            acquired = await self.store.transact(self.session, rule, self.token)
         finally:
             if not acquired:
                 self.abandon()

@@ -149,10 +149,10 @@ def _check_room(tx: Transaction, lane: Lane, cap: int) -> None:
 # What the reader does
 
 
-async def acquire(tx: Transaction, token: str, only_for_work: bool) -> bool:
+async def acquire(tx: Transaction, token: str) -> bool:
     """Become the only reader, unless there is one. What a dead reader had claimed goes back."""
     header = tx.header
-    if (header.owner is not None and tx.leased()) or (only_for_work and not header.has_work):
+    if header.owner is not None and tx.leased():
         return False
     await release(tx, "its reader stopped before the model answered")
     tx.update(owner=token, takeovers=header.takeovers + (header.owner is not None and header.running))

@@ -126,9 +126,8 @@ class SessionPool:
         self._runners.add(runner)
         telemetry.running.add(1)
         try:
-            if not self._closing and await reader.acquire(only_for_work=True):
-                await runner.run_until_idle(leave_when_idle=True)
-                await reader.close("its worker shut down before the model answered")
+            if not self._closing:
+                await runner.visit()
         except Exception as error:
             expected = isinstance(error, StoreError | LeaseLostError)
             logger.warning("left session %s to be taken up again: %s", session_id, error, exc_info=not expected)

@@ -41,6 +41,14 @@ class Runner:
         self._hand_over_by: float | None = None
         self._feed: SavingFeed | None = None
 
+    async def visit(self) -> None:
+        """Take the lease if the session has work and no reader, do that work, and give the lease up."""
+        if begun := await self._reader.acquire_by(turn_rules.take_up):
+            if isinstance(begun, turn_rules.Begun):
+                await self._turn(begun)
+            await self.run_until_idle(leave_when_idle=True)
+            await self._reader.close("its worker shut down before the model answered")
+
     async def run_until_idle(self, *, leave_when_idle: bool = False) -> None:
         """Run turns until there is nothing to do, or until `hand_over` ends them."""
         while self._hand_over_by is None and (begun := await self._reader.transact(turn_rules.begin, leave_when_idle)):

@@ -26,6 +26,14 @@ class Begun:
     """Empty if an unfinished turn goes on from its history."""
 
 
+async def take_up(tx: Transaction, token: str) -> Begun | bool:
+    """Become the reader of a session that has work. Where it can, this begins the turn too, which saves a commit."""
+    has_claims = any(tx.header.counts["claimed"].values())  # Their release would not be visible to `begin`.
+    if not (tx.header.has_work and await rules.acquire(tx, token)):
+        return False
+    return has_claims or await begin(tx, False)
+
+
 async def begin(tx: Transaction, leave_when_idle: bool) -> Begun | bool:
     """Begin or take up a turn. Otherwise say whether to ask again, because an old turn had to be closed first.
 

@@ -20,7 +20,7 @@ from midrun.errors import StoreError
 from midrun.queue.header import Header
 from midrun.queue.store import Rule, Store, Watch, logger
 from midrun.queue.stores.postgres_link import FAILURES, Address, Link
-from midrun.queue.stores.rows import RowTransaction
+from midrun.queue.stores.rows import RowTransaction, session_row
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ _PRUNE_SECONDS = 600.0
 
 class _Transaction(RowTransaction):
     def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool) -> None:
-        super().__init__(session, encoded_header)
+        super().__init__(session, Header.load(encoded_header))
         self.fetched = False
         self._link = link
         self._leased = leased
@@ -83,7 +83,9 @@ class PostgresStore(Store):
                 if not tx.dirty:
                     if not await tx.outdated():
                         return result
-                elif await link.commit(tx.rows()):
+                    continue
+                changes = tx.changes()
+                if await link.commit((session_row(session, tx.header), changes)):
                     self._publish(session, tx.header, tx.moved)
                     return result
 
@@ -205,12 +207,11 @@ class PostgresStore(Store):
             await asyncio.sleep(_POLL_SECONDS)
 
     def _notified(self, connection: object, pid: int, channel: str, payload: object) -> None:
-        sender, _, rest = str(payload).partition(" ")
-        session, _, unattended = rest.partition(" ")
-        if sender == self.name:
-            return
-        if unattended == "t" and self.on_work:
-            self.on_work(session)
-        if session in self._watches:
-            self._hinted.add(session)
-            self._hint.set()
+        sender, *changed = str(payload).split(" ")
+        for word in changed if sender != self.name else ():
+            session = word.removeprefix("!")  # The mark of one that has work and no reader.
+            if session != word and self.on_work:
+                self.on_work(session)
+            if session in self._watches:
+                self._hinted.add(session)
+                self._hint.set()

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 import asyncpg
 
 from midrun.errors import StoreError
-from midrun.queue.stores.rows import migrations, queries
+from midrun.queue.stores.rows import Changes, Row, migrations, queries
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -22,7 +22,11 @@ QUERIES = queries("postgres", "midrun")
 _CONNECTIONS = 8
 _CONNECT_SECONDS = 3.0
 _QUERY_SECONDS = 5.0
-_GROUP = 128
+_IN_FLIGHT = 2
+"""While the server works on one group, this process prepares another."""
+_SPLIT = 8
+_GROUP = 60
+"""That many of the longest ids still fit in one notification."""
 
 
 class Address:
@@ -53,23 +57,26 @@ FAILURES = (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError, 
 
 
 class _Grouped(Generic[A, R]):
-    """Calls `send` with all the items that arrived while its last call was under way."""
+    """Calls `send` with all the items that arrived while its last calls were under way."""
 
     def __init__(self, send: Callable[[list[A]], Awaitable[list[R]]]) -> None:
         self._send = send
         self._waiting: list[tuple[A, asyncio.Future[R]]] = []
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
 
     def __call__(self, item: A) -> asyncio.Future[R]:
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._run())
+        if len(self._waiting) % _SPLIT == 1:
+            self._tasks = [task for task in self._tasks if not task.done()]
+            if len(self._tasks) < _IN_FLIGHT:
+                self._tasks.append(asyncio.create_task(self._run()))
         return future
 
     async def _run(self) -> None:
         while self._waiting:
-            group, self._waiting = self._waiting[:_GROUP], self._waiting[_GROUP:]
+            size = min(max(len(self._waiting) // _IN_FLIGHT, _SPLIT), _GROUP)
+            group, self._waiting = self._waiting[:size], self._waiting[size:]
             try:
                 results = await self._send([item for item, _ in group])
             except Exception as error:
@@ -144,13 +151,28 @@ class Link:
         found = {session: (header, leased) for session, header, leased in await self.fetch("headers", sessions)}
         return [found.get(session, (None, False)) for session in sessions]
 
-    async def _commit(self, transactions: list[dict[str, Any]]) -> list[bool]:
-        firsts: dict[str, dict[str, Any]] = {}  # A second one for a session would conflict with the first.
-        for rows in transactions:
-            firsts.setdefault(rows["session"], rows)
-        ((committed,),) = await self.fetch("commit", json.dumps(list(firsts.values())), self._sender, self._lease)
-        return [firsts[rows["session"]] is rows and rows["session"] in committed for rows in transactions]
+    async def _commit(self, transactions: list[tuple[Row, Changes]]) -> list[bool]:
+        firsts: dict[str, tuple[Row, Changes]] = {}  # A second one for a session would conflict with the first.
+        for transaction in transactions:
+            firsts.setdefault(transaction[0][0], transaction)
+        sessions, messages, entries = [], [], []
+        cuts: list[Row] = []
+        for session, (row, changes) in firsts.items():
+            sessions.append(row)
+            messages += changes.messages
+            entries += changes.entries
+            cuts += [(session, *cut) for cut in changes.cuts]
+            if changes.forget_settled is not None:
+                cuts.append((session, None, 0, changes.forget_settled))
+        columns = [*_columns(sessions, 7), *_columns(messages, 10), *_columns(entries, 5)]
+        found = await self.fetch("commit", self._sender, self._lease, *columns, json.dumps(cuts))
+        committed = found[0][0] if found else ()
+        return [firsts[each[0][0]] is each and each[0][0] in committed for each in transactions]
 
     async def close(self) -> None:
         free, self._free = self._free, []
         await asyncio.gather(*(connection.close(timeout=1) for connection in free), return_exceptions=True)
+
+
+def _columns(rows: list[Row], width: int) -> list[Row]:
+    return list(zip(*rows, strict=True)) or [()] * width

@@ -7,13 +7,15 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from midrun.errors import StoreError
 from midrun.queue.codec import dump_content, dump_entry, dump_fields, load_message
 from midrun.queue.header import Header
-from midrun.queue.message import LANES, SETTLED, Lane, QueuedMessage, State, lane_of
+from midrun.queue.message import SETTLED, Lane, QueuedMessage, State, lane_of
 from midrun.queue.store import KEEP_EVENTS, KEEP_SETTLED, Log, Transaction
+
+Row: TypeAlias = tuple[Any, ...]
 
 _SQL = files(__package__) / "sql"
 _NO_LIMIT = 2**62
@@ -38,17 +40,26 @@ def migrations(dialect: str, version: int) -> list[tuple[int, str]]:
     return [(number, script.read_text("utf-8")) for number, script in enumerate(scripts, 1) if number > version]
 
 
+class Changes(NamedTuple):
+    messages: list[Row]
+    """In the order of the table's columns. An empty `content` leaves the stored one as it is."""
+    entries: list[Row]
+    cuts: list[tuple[Log, int, int]]
+    """Ranges of entries to remove. None of them covers a new entry, unless that is already past keeping."""
+    forget_settled: int | None
+
+
 class RowTransaction(Transaction):
     """Reads through `fetch`, and keeps its writes for the store to commit."""
 
-    def __init__(self, session: str, encoded_header: str | None) -> None:
-        super().__init__(Header.load(encoded_header))
+    def __init__(self, session: str, header: Header) -> None:
+        super().__init__(header)
         self.session = session
         self._settled_before = self.header.settled
         self._events_before = self.header.last_event
-        self._messages: dict[str, dict[str, Any]] = {}
-        self._entries: list[dict[str, Any]] = []
-        self._cuts: list[dict[str, Any]] = []
+        self._messages: dict[str, Row] = {}
+        self._entries: list[Row] = []
+        self._cuts: list[tuple[Log, int, int]] = []
 
     @abstractmethod
     async def fetch(self, query: str, *args: Any) -> Sequence[Sequence[Any]]:
@@ -70,37 +81,34 @@ class RowTransaction(Transaction):
         return [(number, body) for number, body in await self.fetch("entries", log, after, limit or _NO_LIMIT)]
 
     def _put(self, old: QueuedMessage | None, new: QueuedMessage) -> None:
-        row = self._messages.setdefault(new.id, {"id": new.id, "key": new.key, "content": None})
-        row.update(state=new.state, lane=lane_of(new), position=new.position, fields=dump_fields(new))
-        row["settled"] = self.header.settled if new.state in SETTLED else None
         if old is None or old.content is not new.content:
-            row["content"] = dump_content(new.content)
+            content = dump_content(new.content)
+        else:
+            content = self._messages[new.id][-1] if new.id in self._messages else ""
+        settled = self.header.settled if new.state in SETTLED else None
+        place = (new.state, lane_of(new), new.position, settled)
+        self._messages[new.id] = (self.session, new.id, new.key, *place, time.time(), dump_fields(new), content)
 
     def _write(self, log: Log, number: int, body: str | QueuedMessage) -> None:
-        self._entries.append({"log": log, "number": number, "body": dump_entry(body)})
+        self._entries.append((self.session, log, number, time.time(), dump_entry(body)))
         if log == "turns" and number % _FORGET_EVERY == 0:
-            self._cuts.append({"log": log, "low": 0, "high": number - KEEP_SETTLED})
+            self._cuts.append((log, 0, number - KEEP_SETTLED))
 
     def _truncate(self, log: Log, length: int) -> None:
-        self._cuts.append({"log": log, "low": length + 1, "high": _NO_LIMIT})
+        self._cuts.append((log, length + 1, _NO_LIMIT))
 
-    def rows(self) -> dict[str, Any]:
-        """Everything to commit, as the next version of the session. A `content` of `None` stays as it is."""
+    def changes(self) -> Changes:
+        """Make the header the session's next version, and return everything else that goes with it."""
         header = self.header
         header.version += 1
         if header.last_event // _FORGET_EVERY > self._events_before // _FORGET_EVERY:
-            self._cuts.append({"log": "events", "low": 0, "high": header.last_event - KEEP_EVENTS})
+            self._cuts.append(("events", 0, header.last_event - KEEP_EVENTS))
         forget = header.settled // _FORGET_EVERY > self._settled_before // _FORGET_EVERY
-        return {
-            "session": self.session,
-            "version": header.version,
-            "header": header.dump(),
-            "owner": header.owner,
-            "has_work": header.has_work,
-            "depth": sum(map(header.pending, LANES)),
-            "at": time.time(),
-            "messages": list(self._messages.values()),
-            "entries": self._entries,
-            "cuts": self._cuts,
-            "forget_settled": header.settled - KEEP_SETTLED if forget else None,
-        }
+        return Changes(
+            list(self._messages.values()), self._entries, self._cuts, header.settled - KEEP_SETTLED if forget else None
+        )
+
+
+def session_row(session: str, header: Header) -> Row:
+    depth = sum(header.counts["queued"].values()) + sum(header.counts["held"].values())
+    return session, header.version, header.owner, header.has_work, depth, time.time(), header.dump()

@@ -7,24 +7,23 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from filelock import FileLock, Timeout
 
 from midrun.errors import StoreError
 from midrun.queue.header import Header
-from midrun.queue.store import Rule, Store, run_now
-from midrun.queue.stores.rows import RowTransaction, migrations, queries
+from midrun.queue.store import Rule, Store
+from midrun.queue.stores.rows import migrations
+from midrun.queue.stores.sqlite_group import Group
 
 T = TypeVar("T")
 
-_QUERIES = {name: sql.replace("$", "?") for name, sql in queries("sqlite", "main").items()}
 _APPLICATION_ID = 0x6D69_6472
 _BUSY_SECONDS = 5.0
 _POLL_SECONDS = 0.05
@@ -33,34 +32,13 @@ _IDLE_SECONDS = 5.0
 _GROUP = 256
 
 
-@dataclass
-class _Job:
-    work: Callable[[sqlite3.Connection], Any]
+class _Job(NamedTuple):
+    work: Callable[[Group], Any]
     writes: bool
-    future: Future[Any] = field(default_factory=Future)
+    future: asyncio.Future[Any] | Future[Any]
 
 
-class _Transaction(RowTransaction):
-    def __init__(self, store: SqliteStore, db: sqlite3.Connection, session: str) -> None:
-        row = db.execute(_QUERIES["header"], (session,)).fetchone()
-        super().__init__(session, row and row[0])
-        self._store = store
-        self._db = db
-
-    async def fetch(self, query: str, *args: Any) -> Sequence[Sequence[Any]]:
-        return self._db.execute(_QUERIES[query], (self.session, *args)).fetchall()
-
-    def leased(self) -> bool:
-        return self._store.alive(self.header.owner)
-
-    def flush(self) -> None:
-        rows = self.rows()
-        self._db.execute(_QUERIES["put_session"], rows)
-        for table in ("messages", "cuts", "entries"):
-            if rows[table]:
-                self._db.executemany(_QUERIES[f"put_{table}"], [rows | row for row in rows[table]])
-        if rows["forget_settled"] is not None:
-            self._db.execute(_QUERIES["forget_settled"], rows)
+Answer: TypeAlias = tuple[_Job, Any, Exception | None]
 
 
 class SqliteStore(Store):
@@ -75,26 +53,27 @@ class SqliteStore(Store):
         self._jobs = queue.SimpleQueue[_Job | None]()
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
-        self._written: list[_Transaction] = []
         self._data_version: int | None = None
 
     async def transact(self, session: str, rule: Rule[T], *args: Any) -> T:
-        return await asyncio.wrap_future(self._submit_rule(session, rule, args, writes=True))
+        return await self._ask(lambda group: group.run(session, rule, args), writes=True)
 
     def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:
-        return self._submit_rule(session, rule, args, writes=True).result()
+        future = Future[T]()
+        self._submit(_Job(lambda group: group.run(session, rule, args), True, future))
+        return future.result()
 
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
-        return await asyncio.wrap_future(self._submit_rule(session, rule, args, writes=False))
+        return await self._ask(lambda group: group.run(session, rule, args), writes=False)
 
     async def sessions(self, limit: int) -> list[tuple[str, float, Header]]:
         return [(name, updated, Header.load(header)) for name, updated, header in await self._query("sessions", limit)]
 
     async def unattended(self, limit: int) -> list[str]:
-        def find(db: sqlite3.Connection) -> list[str]:
-            return [name for name, owner in db.execute(_QUERIES["with_work"]).fetchall() if not self.alive(owner)]
+        def find(group: Group) -> list[str]:
+            return [name for name, owner in group.query("with_work", ()) if not self.alive(owner)]
 
-        return (await asyncio.wrap_future(self._submit(find, writes=False)))[:limit]
+        return (await self._ask(find, writes=False))[:limit]
 
     async def depth(self) -> int:
         return int((await self._query("depth"))[0][0])
@@ -129,26 +108,18 @@ class SqliteStore(Store):
         return False
 
     async def _query(self, name: str, *args: Any, writes: bool = False) -> list[Any]:
-        return await asyncio.wrap_future(self._submit(lambda db: db.execute(_QUERIES[name], args).fetchall(), writes))
+        return await self._ask(lambda group: group.query(name, args), writes)
 
-    def _submit_rule(self, session: str, rule: Rule[T], args: tuple[Any, ...], writes: bool) -> Future[T]:
-        def work(db: sqlite3.Connection) -> T:
-            tx = _Transaction(self, db, session)
-            result = run_now(rule(tx, *args))
-            if tx.dirty:
-                tx.flush()
-                self._written.append(tx)
-            return result
+    def _ask(self, work: Callable[[Group], T], writes: bool) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._submit(_Job(work, writes, future))
+        return future
 
-        return self._submit(work, writes)
-
-    def _submit(self, work: Callable[[sqlite3.Connection], T], writes: bool) -> Future[T]:
-        job = _Job(work, writes)
+    def _submit(self, job: _Job) -> None:
         with self._starting:
             self._jobs.put(job)
             if self._thread is None:
                 self._start()
-        return job.future
 
     def _start(self) -> None:
         self._thread = threading.Thread(target=self._serve, name="midrun-sqlite", daemon=True)
@@ -161,9 +132,7 @@ class SqliteStore(Store):
             with ExitStack() as opened:
                 self._loop(self._open(opened))
         except (sqlite3.Error, OSError, StoreError) as error:
-            for job in self._take(0):
-                if job and job.future.set_running_or_notify_cancel():
-                    job.future.set_exception(self._explain(error))
+            _hand_back([(job, None, self._explain(error)) for job in self._take(0) if job])
         finally:
             with self._starting:
                 self._thread = None
@@ -174,7 +143,7 @@ class SqliteStore(Store):
         used = polled = time.monotonic()
         while self.leases or self._watches or time.monotonic() - used < _IDLE_SECONDS:
             taken = self._take(_POLL_SECONDS)
-            if jobs := [job for job in taken if job and job.future.set_running_or_notify_cancel()]:
+            if jobs := [job for job in taken if job and not job.future.cancelled()]:
                 # Reads go apart, so that they still work while another process has the file locked.
                 self._commit(db, [job for job in jobs if not job.writes], "BEGIN")
                 self._commit(db, [job for job in jobs if job.writes], "BEGIN IMMEDIATE")
@@ -197,33 +166,33 @@ class SqliteStore(Store):
     def _commit(self, db: sqlite3.Connection, jobs: list[_Job], begin: str) -> None:
         if not jobs:
             return
-        self._written = []
-        answers: list[tuple[Callable[[Any], None], Any]] = []
+        group = Group(db, self.alive)
+        answers: list[Answer] = []
         try:
             db.execute(begin)
             for job in jobs:
                 try:
-                    answers.append((job.future.set_result, job.work(db)))
+                    answers.append((job, job.work(group), None))
                 except sqlite3.Error:
                     raise
-                except Exception as refusal:  # A rule's writes are flushed last, so it has written nothing.
-                    answers.append((job.future.set_exception, refusal))
+                except Exception as refusal:  # A rule's writes are taken last, so it has written nothing.
+                    answers.append((job, None, refusal))
+            group.flush()
             db.execute("COMMIT")
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
                 db.rollback()
-            answers = [(job.future.set_exception, self._explain(error)) for job in jobs]
+            answers = [(job, None, self._explain(error)) for job in jobs]
         else:
-            for tx in self._written:
-                self._publish(tx.session, tx.header, tx.moved)
-        for answer, value in answers:
-            answer(value)
+            for session, moved in group.moved.items():
+                self._publish(session, group.header(session), moved)
+        _hand_back(answers)
 
     def _notice_other_processes(self, db: sqlite3.Connection) -> None:
         (version,) = db.execute("PRAGMA data_version").fetchone()
         if version != self._data_version:
             for session in list(self._watches):
-                self._publish(session, _Transaction(self, db, session).header)
+                self._publish(session, Group(db, self.alive).header(session))
             self._data_version = version
 
     def _open(self, opened: ExitStack) -> sqlite3.Connection:
@@ -255,3 +224,27 @@ class SqliteStore(Store):
 
     def _explain(self, error: Exception) -> StoreError:
         return StoreError(f"cannot use the SQLite store {self._path}: {error}")
+
+
+def _hand_back(answers: list[Answer]) -> None:
+    """Wake each event loop once for all of its answers."""
+    by_loop: dict[asyncio.AbstractEventLoop | None, list[Answer]] = {}
+    for answer in answers:
+        future = answer[0].future
+        by_loop.setdefault(None if isinstance(future, Future) else future.get_loop(), []).append(answer)
+    for loop, some in by_loop.items():
+        if loop is None:
+            _settle(some)
+        else:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_settle, some)
+
+
+def _settle(answers: list[Answer]) -> None:
+    for job, result, error in answers:
+        if job.future.cancelled():
+            continue
+        if error is None:
+            job.future.set_result(result)
+        else:
+            job.future.set_exception(error)

@@ -4,25 +4,24 @@ SELECT header FROM sessions WHERE id = $1;
 -- name: with_work
 SELECT id, owner FROM sessions WHERE has_work ORDER BY updated;
 
--- name: put_session
-INSERT INTO sessions (id, version, header, owner, has_work, depth, updated)
-VALUES (:session, :version, :header, :owner, :has_work, :depth, :at)
+-- name: put_sessions
+INSERT INTO sessions VALUES {rows}
 ON CONFLICT (id) DO UPDATE
-SET version = :version, header = :header, owner = :owner, has_work = :has_work, depth = :depth, updated = :at;
+SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work, depth = excluded.depth,
+    updated = excluded.updated, header = excluded.header;
 
 -- name: put_messages
-INSERT INTO messages (session, id, key, state, lane, position, settled, updated, fields, content)
-VALUES (:session, :id, :key, :state, :lane, :position, :settled, :at, :fields, coalesce(:content, ''))
+INSERT INTO messages VALUES {rows}
 ON CONFLICT (session, id) DO UPDATE
-SET state = :state, lane = :lane, position = :position, settled = :settled, updated = :at, fields = :fields,
-    content = coalesce(:content, content);
-
--- name: put_cuts
-DELETE FROM entries WHERE session = :session AND log = :log AND number BETWEEN :low AND :high;
+SET state = excluded.state, lane = excluded.lane, position = excluded.position, settled = excluded.settled,
+    updated = excluded.updated, fields = excluded.fields, content = coalesce(nullif(excluded.content, ''), content);
 
 -- name: put_entries
-INSERT INTO entries (session, log, number, updated, body) VALUES (:session, :log, :number, :at, :body)
-ON CONFLICT (session, log, number) DO UPDATE SET updated = :at, body = :body;
+INSERT INTO entries VALUES {rows}
+ON CONFLICT (session, log, number) DO UPDATE SET updated = excluded.updated, body = excluded.body;
+
+-- name: put_cuts
+DELETE FROM entries WHERE session = $1 AND log = $2 AND number BETWEEN $3 AND $4;
 
 -- name: forget_settled
-DELETE FROM messages WHERE session = :session AND settled <= :forget_settled;
+DELETE FROM messages WHERE session = $1 AND settled <= $2;
