@@ -2,10 +2,12 @@
 
 import asyncio
 import shlex
+import shutil
 import subprocess
 import uuid
 from contextlib import asynccontextmanager, contextmanager
 
+import pytest
 from textual.events import Paste
 
 from midrun.session.setup import Setup
@@ -25,8 +27,12 @@ class Terminal:
         return self.host.session
 
     @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
     def lines(self):
-        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+        return [strip.text for strip in self.strips]
 
     async def paste(self, text):
         self.app.post_message(Paste(text))
@@ -88,6 +94,8 @@ class Tmux:
 @contextmanager
 def tmux(command, cwd, **env):
     """A tmux server of its own, with `command` in an 80x24 window."""
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux: apt-get install tmux")
     server = Tmux(f"midrun-{uuid.uuid4().hex}")
     script = f"{shlex.join(command)}; echo exit code $?; sleep 60"
     server("new-session", "-d", "-x", "80", "-y", "24", script, cwd=cwd, env=environment(**env))

@@ -19,8 +19,7 @@ from midrun.queue.message import new_id
 from midrun.session import events
 from midrun.session.saving_feed import HandOverError, SavingFeed
 from midrun.session.subagents import Subagents
-from midrun.session.tool_text import EVENT_CHARS, clipped, summarise
-from midrun.text import clip
+from midrun.session.tool_text import EVENT_CHARS, clipped, shown_output, summarise
 
 
 class Observer(AbstractCapability[Any]):
@@ -136,7 +135,7 @@ class Observer(AbstractCapability[Any]):
             )
         elif isinstance(event, messages.FunctionToolResultEvent):
             content = event.part.content
-            output = clip(content if isinstance(content, str) else event.part.model_response_str(), EVENT_CHARS)
+            output = shown_output(content if isinstance(content, str) else event.part.model_response_str())
             ok = event.part.outcome == "success"
             self._feed.emit(events.ToolEnded(call_id=prefix + event.tool_call_id, ok=ok, output=output))
 

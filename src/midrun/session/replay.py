@@ -9,7 +9,7 @@ from typing import Any
 
 from midrun.queue.codec import EVENT_TEXT_CHARS, dumps
 from midrun.session import events
-from midrun.session.tool_text import EVENT_CHARS, clipped, summarise
+from midrun.session.tool_text import clipped, shown_output, summarise
 from midrun.session.wording import REPLAYED
 from midrun.text import clip
 
@@ -28,7 +28,7 @@ def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
                 yield events.ToolStarted(call_id=call_id, tool=tool, summary=summarise(tool, args), args=clipped(args))
             case {"part_kind": "tool-return" | "retry-prompt", "tool_call_id": call_id, "content": content}:
                 ok = part["part_kind"] == "tool-return" and part.get("outcome", "success") == "success"
-                output = clip(content if isinstance(content, str) else dumps(content), EVENT_CHARS)
+                output = shown_output(content if isinstance(content, str) else dumps(content))
                 yield events.ToolEnded(call_id=call_id, ok=ok, output=output)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from midrun.queue.codec import dumps
@@ -9,6 +10,7 @@ from midrun.text import clip, one_line
 
 EVENT_CHARS = 8_000
 
+_SHELL_NOTES = re.compile(r'(?m)^PID: \d+ .*\nOutput: .*\nStatus: .*\n{"pid": \d+, "exit_code": (-?\d+)}\s*\Z')
 _TELLING_ARGUMENTS = ("command", "pattern", "path", "task", "query", "url")
 
 
@@ -16,6 +18,12 @@ def summarise(tool: str, args: dict[str, Any]) -> str:
     candidates = [args.get(name) for name in _TELLING_ARGUMENTS] + list(args.values())
     subject = next((value for value in candidates if isinstance(value, str) and value), None)
     return one_line(f"{tool}: {subject}" if subject else tool, 120)
+
+
+def shown_output(output: str) -> str:
+    """A tool's result for people. The shell tool's notes to the model about an ended process become its exit code."""
+    head, tail = output[:-2_000], output[-2_000:]
+    return clip(head + _SHELL_NOTES.sub(r"exit code \1", tail), EVENT_CHARS)
 
 
 def clipped(args: dict[str, Any]) -> dict[str, Any]:

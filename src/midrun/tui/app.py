@@ -86,7 +86,7 @@ class TerminalApp(App[BaseException]):
         if left := wording.left_over(await session.status()):
             self._note(f"This session has {left}. Ctrl+R resumes.", "yellow")
         elif not self.view.transcript.entries:
-            self._note("midrun. Keep typing while the agent works: Enter steers it, and /then queues a follow-up.")
+            self._note("Give the agent a task, and keep typing while it works. /help lists the keys.")
             for latest in await access.list_sessions(access.store_of(session), 1):
                 if left := wording.left_over(latest):
                     self._note(f"Your last session, {latest.id}, has {left}. /sessions reopens it.", "yellow")

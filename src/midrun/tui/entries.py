@@ -13,9 +13,10 @@ from rich.text import Text
 
 from midrun.session import events, wording
 from midrun.session.tool_text import EVENT_CHARS
-from midrun.text import clip, one_line, printable
+from midrun.text import clip, printable
 
 _FOLDED_CHARS = 200
+_DIFFED = ("old_text", "new_text", "content")
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -47,8 +48,9 @@ class Landing(Entry):
         message = self.message
         head = Text(f"▶ {wording.heading(message)}", "bold magenta" if message.source else "bold green")
         if message.state != "delivered":
-            fate = "sent to the model" if message.state == "claimed" else f"not delivered, {message.state}"
-            head.append(f"  {fate}", "not bold dim")
+            sent = message.state == "claimed"
+            fate = "sent to the model" if sent else f"not delivered, {message.state}"
+            head.append(f"  {fate}", "not bold dim" if sent else "not bold yellow")
         return Group(head, _block([(line, "") for line in wording.body(message).splitlines()], 8, self.unfolded, 600))
 
 
@@ -71,6 +73,8 @@ class ToolCall(Entry):
     output: str = ""
     ok: bool | None = None
     """`None` while it runs."""
+    asked: events.ApprovalRequested | None = None
+    """Until it is answered, nothing that it asks for is folded or cut."""
 
     def add_progress(self, text: str) -> None:
         self.output = (self.output + text)[-EVENT_CHARS:]
@@ -79,6 +83,9 @@ class ToolCall(Entry):
         mark, style = {None: ("○", "yellow"), True: ("●", "cyan"), False: ("✗", "red")}[self.ok]
         owner = f"subagent {self.started.subagent[:8]} · " if self.started.subagent else ""
         head = Text.assemble((f"{mark} ", style), (printable(owner), "dim"), (printable(self.started.summary), "bold"))
+        if self.asked:
+            head = Text(printable(f"? {owner}{self.asked.tool} needs approval"), "bold yellow")
+            return Group(head, _block(_in_full(self.asked.args), 0, unfolded=True))
         diff = _diff(self.started.args) if self.ok is not False else []
         output = [(line, "dim") for line in self.output.splitlines() if line.strip() or self.unfolded]
         if self.ok is None:
@@ -87,25 +94,12 @@ class ToolCall(Entry):
         return Padding.indent(Group(head, body), 2 if owner else 0)
 
 
-@dataclass(eq=False)
-class Approval(Entry):
-    """Shows in full what is being asked, until it is answered."""
-
-    asked: events.ApprovalRequested
-    answer: str = ""
-
-    def render(self) -> RenderableType:
-        if self.answer and not self.unfolded:
-            return Text(f"? {self.answer}: {one_line(self.asked.summary)}", "dim")
-        args = self.asked.args
-        diff = _diff(args)
-        rest = {name: value for name, value in args.items() if not diff or name not in _DIFFED}
-        lines = [(line, "") for name, value in rest.items() for line in f"{name}: {wording.answer(value)}".split("\n")]
-        head = Text(f"? {self.answer or 'needs approval'}: {one_line(self.asked.tool)}", "bold yellow")
-        return Group(head, _block(lines + diff, 0, unfolded=True))
-
-
-_DIFFED = ("old_text", "new_text", "content")
+def _in_full(args: dict[str, Any]) -> list[tuple[str, str]]:
+    diff = _diff(args)
+    rest = {name: value for name, value in args.items() if not diff or name not in _DIFFED}
+    return [
+        (line, "") for name, value in rest.items() for line in f"{name}: {wording.answer(value)}".split("\n")
+    ] + diff
 
 
 def _diff(args: dict[str, Any]) -> list[tuple[str, str]]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from midrun.session import events, wording
-from midrun.tui.entries import Answer, Approval, Landing, Note, ToolCall
+from midrun.session.tool_text import clipped
+from midrun.tui.entries import Answer, Landing, Note, ToolCall
 from midrun.tui.transcript import Transcript
 
 _SPLIT_CHARS = 2_000
@@ -21,7 +22,7 @@ class Narrator:
         self._transcript = transcript
         self._landings: dict[str, Landing] = {}
         self._tools: dict[str, ToolCall] = {}
-        self._approvals: dict[str, Approval] = {}
+        self._approvals: dict[str, ToolCall] = {}
 
     def tell(self, event: events.Event) -> None:
         add, changed = self._transcript.add, self._transcript.changed
@@ -39,10 +40,13 @@ class Narrator:
                 tool.ok, tool.output = event.ok, event.output
                 changed(tool)
             case events.ApprovalRequested():
-                add(self._approvals.setdefault(event.id, Approval(event)))
-            case events.ApprovalResolved() if approval := self._approvals.pop(event.id, None):
-                approval.answer = {True: "allowed", False: "refused", None: "never answered"}[event.approved]
-                changed(approval)
+                self._ask(event)
+            case events.ApprovalResolved() if tool := self._approvals.pop(event.id, None):
+                tool.asked = None
+                if tool not in self._tools.values():
+                    tool.ok = bool(event.approved)
+                changed(tool)
+                self._show_next_approval()
             case events.SubagentChanged():
                 add(Note(f"◆ subagent {event.id[:8]}{f': {event.task}' if event.running else ' ended'}", "cyan"))
             case events.TurnEnded():
@@ -53,6 +57,19 @@ class Narrator:
     def end_tools(self) -> None:
         for call_id in list(self._tools):
             self.tell(events.ToolEnded(call_id=call_id, ok=False, output="interrupted"))
+
+    def _ask(self, asked: events.ApprovalRequested) -> None:
+        """Open up the call that is asked about, at the end of the transcript where it can be read."""
+        waiting = (tool for tool in self._tools.values() if tool.started.args == clipped(asked.args))
+        tool = next((tool for tool in waiting if tool.started.tool == asked.tool and not tool.asked), None)
+        tool = tool or ToolCall(events.ToolStarted(call_id=asked.id, tool=asked.tool, summary=asked.summary))
+        tool.asked, self._approvals[asked.id] = asked, tool
+        self._transcript.move_to_end(tool)
+        self._show_next_approval()
+
+    def _show_next_approval(self) -> None:
+        if tool := next(iter(self._approvals.values()), None):
+            self._transcript.move_to_end(tool)
 
     def _message(self, message: events.MessageChanged) -> None:
         if landing := self._landings.pop(message.id, None):

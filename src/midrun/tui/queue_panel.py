@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.message import Message
 
 from midrun.session import wording
 from midrun.session.events import MessageChanged
@@ -29,6 +30,9 @@ class QueuePanel(Bar, can_focus=True):
         Binding("p", "app.promote"),
         Binding("escape,tab", "app.to_prompt"),
     ]
+
+    class Chosen(Message):
+        """Another message has been chosen."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,16 +80,16 @@ class QueuePanel(Bar, can_focus=True):
         what, comma, how_long = wording.waits_for(message, self._mirror.waiting, time.time()).rpartition(", ")
         wait = Text(one_line(what, max(room // 2 - len(how_long), 8)) + comma + one_line(how_long), "dim")
         text = Text(one_line(wording.body(message), 200))
-        text.truncate(max(room - wait.cell_len - 1, 8), overflow="ellipsis", pad=True)
-        row = Text.assemble(row, text, " ", wait)
+        text.truncate(max(room - wait.cell_len - 2, 8), overflow="ellipsis", pad=True)
+        row = Text.assemble(row, text, "  ", wait)
         if chosen:
-            row.stylize("reverse not dim")
+            row = Text.assemble((row.plain, "reverse"))
         return clickable(row, f"choose({message.id!r})")
 
     def action_choose(self, id: str) -> None:
         self.chosen_id = id
         self.screen.set_focus(self)
-        self.follow(self._mirror)
+        self.post_message(self.Chosen())
 
     def action_step(self, by: int) -> None:
         if self.rows:

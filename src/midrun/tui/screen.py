@@ -68,6 +68,9 @@ class MainScreen(Screen[None]):
     def on_descendant_focus(self) -> None:
         self.redraw()
 
+    def on_queue_panel_chosen(self) -> None:
+        self.redraw()
+
     def say(self, text: str, style: str = "yellow") -> None:
         """Show a line above the input until the next action."""
         self.notice.show(Text.assemble((printable(text), style)))

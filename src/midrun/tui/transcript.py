@@ -35,6 +35,11 @@ class Transcript(Widget):
             del self.entries[: MAX_ENTRIES // 10]
         self.changed(entry)
 
+    def move_to_end(self, entry: Entry) -> None:
+        if entry in self.entries:
+            self.entries.remove(entry)
+        self.add(entry)
+
     def changed(self, entry: Entry | None = None) -> None:
         """Draw `entry`, or everything, again."""
         if entry is None:

@@ -1,0 +1,46 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later is assumed.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: install demo test check test-newest bench campaign
+
+install: .venv/.cli
+
+demo: .venv/.cli
+	$(BIN)/midrun demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -q -rs
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The library's tests again, with the newest pydantic-ai-slim laid over the oldest supported one.
+test-newest: .venv/.dev
+	rm -rf .venv/newest
+	$(INSTALL) --no-warn-conflicts --target .venv/newest "pydantic-ai-slim<3"
+	PYTHONPATH=.venv/newest $(BIN)/python -c "import pydantic_ai; print('pydantic-ai-slim', pydantic_ai.__version__)"
+	PYTHONPATH=.venv/newest $(BIN)/pytest -n 2 -q tests/library tests/sessions/test_session.py
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks
+
+campaign: .venv/.dev
+	$(BIN)/python -m tests.campaign --messages 35000
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.cli: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv. The first time, this takes a minute or two."
+	$(INSTALL) -c constraints.txt -e ".[cli]"
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
+	@echo "Installing into .venv. The first time, this takes a few minutes."
+	$(INSTALL) -c constraints.txt -r requirements-dev.txt
+	@touch $@ .venv/.cli

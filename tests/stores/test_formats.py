@@ -1,0 +1,49 @@
+"""What any release has stored still opens, whole."""
+
+import sqlite3
+from contextlib import closing
+
+import asyncpg
+import pytest
+
+from midrun import Session, events
+from midrun.queue.stores.rows import migrations
+from midrun.tui.recall import Recall
+from tests.support.commands import ROOT
+from tests.support.scripted import Script, agent_with, next_event, outline
+
+FORMATS = sorted((ROOT / "tests/fixtures").glob("format-*"))
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_every_format_has_a_fixture(dialect):
+    assert [folder.name for folder in FORMATS] == [f"format-{number}" for number, _ in migrations(dialect, 0)]
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+async def test_an_old_store_opens_and_goes_on(database_url, folder):
+    if database_url.startswith("sqlite"):
+        with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"))) as db:
+            db.executescript((folder / "sqlite.sql").read_text())
+    else:
+        connection = await asyncpg.connect(database_url)
+        await connection.execute((folder / "postgres.sql").read_text())
+        await connection.close()
+    async with Session(agent_with(Script()), store=database_url, id="old") as session:
+        assert (await next_event(session.events(0), events.TurnEnded)).output == "first answer"
+        assert (await session.wait_answer((await session.send("again", key="first")).id)).output == "first answer"
+        assert (await session.send("again", key="withdrawn")).state == "withdrawn"
+        await session.wait_idle()
+        (held,) = await session.resume()
+        assert (held.content[1].data, held.metadata) == (b"\x89PNG\0", {"ticket": 7})
+        await session.wait_idle()
+        assert outline(await session.history()) == [
+            *("user: first 🙂", "call: work", "result: worked", "text: first answer"),
+            *("user: [via ci] second", "call: slow", "interrupted: slow", "user: [steering via slack] queued\0"),
+            *("text: done", "user: held<file>", "text: done"),
+        ]
+
+
+def test_the_terminal_apps_input_file_opens():
+    recall = Recall(FORMATS[0] / "input.json")
+    assert (recall.draft, recall.step(1, recall.draft)) == ("unsent", "/then second")
