@@ -37,6 +37,7 @@ Store = Annotated[
 ]
 OpenSession = Annotated[str | None, Option("--session", metavar="ID", help="Reopen this session, or create it.")]
 Continue = Annotated[bool, Option("--continue", "-c", help="Reopen the latest session.")]
+Resume = Annotated[bool, Option("--resume", help="Let the reopened session's held messages go.")]
 Listen = Annotated[bool, Option("--listen", help="Take messages over HTTP on a loopback port.")]
 MaxPending = Annotated[int, Option(min=1, metavar="N", help="How many messages of each priority may wait.")]
 

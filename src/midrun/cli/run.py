@@ -31,7 +31,7 @@ def run(
     store: options.Store = None,
     session: options.OpenSession = None,
     latest: options.Continue = False,
-    resume: Annotated[bool, Option("--resume", help="Let the reopened session's held messages go.")] = False,
+    resume: options.Resume = False,
     max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
     as_json: options.Json = False,
 ) -> None:

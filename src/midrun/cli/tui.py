@@ -34,6 +34,7 @@ def tui(
     store: options.Store = None,
     session: options.OpenSession = None,
     latest: options.Continue = False,
+    resume: options.Resume = False,
     max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
     enter: Annotated[
         Literal["steer", "follow-up"], Option(case_sensitive=False, help="What Enter sends while the agent works.")
@@ -53,6 +54,7 @@ def tui(
             storage.store_url(store),
             session_id,
             prompt=" ".join(prompt or ()).strip(),
+            resume=resume,
             listen=listen,
             enter="steer" if enter == "steer" else "follow_up",
             max_pending=max_pending,

@@ -70,8 +70,14 @@ async def existing(session: SessionHandle) -> Status:
 
 
 async def list_sessions(store: Store, limit: int) -> list[Status]:
-    found = await store.sessions(limit + 10)  # A few may be open without having had a message.
-    return [Status.of(name, header, updated) for name, updated, header in found if header.last_event][:limit]
+    """The sessions that changed last, less those that were opened and never had a message."""
+    asked = limit + 1
+    while True:
+        found = await store.sessions(asked)
+        used = [Status.of(name, header, updated) for name, updated, header in found if header.last_event]
+        if len(used) >= limit or len(found) < asked:
+            return used[:limit]
+        asked *= 4
 
 
 async def delete_session(store: Store, session_id: str) -> None:

@@ -67,7 +67,7 @@ class TerminalApp(App[BaseException]):
         try:
             await self._host.open()
             await self.view.follow()
-            await self._greet()
+            await (self._host.session.resume() if self._launch.resume else self._greet())
             if self._launch.prompt:
                 await self._host.session.send(await self._with_files(self._launch.prompt))
             self.opened.set()

@@ -28,6 +28,7 @@ class Launch:
     store: str
     session: str | None = None
     prompt: str = ""
+    resume: bool = False
     listen: bool = False
     enter: Literal["steer", "follow_up"] = "steer"
     max_pending: int = DEFAULT_MAX_PENDING
