@@ -102,6 +102,9 @@ def test_a_missing_or_stale_endpoint_is_explained(live, tmp_path, tmp_path_facto
     live.wait()
     stale = midrun("send", "x", cwd=tmp_path)
     assert stale.returncode == 3 and "stale" in stale.stderr
+    path = tmp_path / ".midrun/session-endpoint.json"
+    path.write_text(path.read_text().replace("127.0.0.1", "elsewhere.invalid"))
+    assert "loopback" in midrun("send", "x", cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize("args", [["send", "x"], ["queue"], ["stop"], ["resume"], ["watch"], ["sessions"]])

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import socket
 import traceback
 from datetime import timedelta
 
@@ -103,3 +104,10 @@ async def test_no_error_shows_the_password(url):
     with pytest.raises(StoreError) as refusal:
         await MessageQueue(store=url.format(port=postgres.free_port())).steer("hello")
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value))
+
+
+async def test_senders_to_a_silent_database_are_all_refused():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        queue = MessageQueue(store=f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/db")
+        refusals = await asyncio.gather(*(queue.steer("hello") for _ in range(100)), return_exceptions=True)
+    assert {str(refusal).rpartition(": ")[2] for refusal in refusals} == {"it did not answer in time"}

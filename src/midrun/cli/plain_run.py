@@ -41,7 +41,8 @@ class PlainRun:
     """Whether the session can be reopened."""
 
     def __post_init__(self) -> None:
-        self.printer = Printer(self.as_json, "Type /yes or /no [REASON]." if self.takes_lines else "")
+        over_http = "Answer with POST /approvals/ID." * self.listen
+        self.printer = Printer(self.as_json, "Type /yes or /no [REASON]." if self.takes_lines else over_http)
         self._lines = asyncio.Queue[str | None]()
         self._room = threading.Semaphore(16)
         self._handling = asyncio.Lock()

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from midrun.errors import InvalidMessageError, UnreachableError
 from midrun.folder import FOLDER
@@ -84,8 +85,10 @@ def _read(path: Path) -> Endpoint:
     try:
         data = json.loads(path.read_bytes())
         endpoint = Endpoint(str(data["url"]), str(data["token"]), int(data["pid"]))
+        if not is_loopback(urlsplit(endpoint.url).hostname or ""):  # It may have come with a cloned repository.
+            raise ValueError("its address is not on this machine's loopback")
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UnreachableError(f"{path} is unreadable ({error}). Start the session again.") from None
+        raise UnreachableError(f"{path} cannot be used: {error}. Start the session again, or give its URL.") from None
     return endpoint
 
 

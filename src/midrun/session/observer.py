@@ -53,7 +53,7 @@ class Observer(AbstractCapability[Any]):
         self.subagents.attach()
         self.end_tools()
         self._feed.results, self._wrote_text = [], False
-        self._report_waiting(_waiting("model", "the model's response"))
+        self._report_waiting(_waiting("model", "the model's reply"))
         return request_context
 
     def get_wrapper_model(self, model: Model) -> Model | None:

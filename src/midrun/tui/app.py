@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Awaitable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from rich.text import Text
 from textual.app import App
 from textual.binding import Binding, BindingType
 
@@ -17,16 +15,13 @@ from midrun.queue.labels import split_content
 from midrun.queue.message import Content
 from midrun.session import access, typed, wording
 from midrun.session.handle import Mode
-from midrun.text import one_line
-from midrun.tui import attaching
+from midrun.tui.assistant import Assistant
 from midrun.tui.editing import Editor
 from midrun.tui.entries import Note
-from midrun.tui.help import COMMANDS, HELP
+from midrun.tui.help import HELP
 from midrun.tui.launch import Host, Launch
 from midrun.tui.recall import Recall
 from midrun.tui.screen import MainScreen
-
-_HINT_SECONDS = 0.15
 
 
 class TerminalApp(App[BaseException]):
@@ -52,6 +47,7 @@ class TerminalApp(App[BaseException]):
         self.view = MainScreen(launch, host, recall)
         self.editor = Editor(self.view, host, self._with_files)
         self.opened = asyncio.Event()
+        self._assistant = Assistant(self.view, launch.base)
         self._launch = launch
         self._host = host
         self._prompt = self.view.prompt
@@ -221,48 +217,15 @@ class TerminalApp(App[BaseException]):
 
     # The input
 
-    def _choices(self) -> tuple[str, list[str]]:
-        """What is being typed at the cursor, and how it could go on."""
-        line = self._prompt.before_cursor
-        if mention := attaching.mention_at_end(line):
-            return mention, attaching.completions(mention, self._launch.base)
-        if self._prompt.cursor_location[0] == 0 and re.fullmatch(r"/\w*|/to \S*", line):
-            words = [f"/to {id[:8]} " for id in self.view.mirror.subagents] if " " in line else []
-            words = words or [f"/{name} " for name in COMMANDS]
-            return line, [word for word in words if word.startswith(line.lower())]
-        return "", []
-
     def action_complete(self) -> None:
-        start, choices = self._choices()
-        if start:
-            self._prompt.complete(start, choices)
-        else:
+        if not self._assistant.complete():
             self.action_choose_next()
 
     def on_text_area_changed(self) -> None:
-        self.run_worker(self._hint_at_draft, group="hint", exclusive=True)  # type: ignore[arg-type]
-
-    async def _hint_at_draft(self) -> None:
-        await asyncio.sleep(_HINT_SECONDS)
-        start, choices = self._choices()
-        if choices and choices != [f"{start} "]:
-            names = (re.sub(r"^@.*/(?=.)", "", choice).strip() for choice in choices[:40])
-            hint = Text.assemble(("Tab ", "bold"), (one_line("  ".join(names), 200), "dim"))
-        else:
-            files, problems = await asyncio.to_thread(attaching.preview, self._prompt.text, self._launch.base)
-            lines = [Text(f"+ attached: {one_line(', '.join(files), 200)}", "green")] * bool(files)
-            hint = Text("\n").join(lines + [Text(f"✗ {one_line(problem, 200)}", "yellow") for problem in problems])
-        self.view.draft_hint.show(hint)
+        self.run_worker(self._assistant.hint, group="hint", exclusive=True)  # type: ignore[arg-type]
 
     async def action_paste_image(self) -> None:
-        await self._guarded(self._paste_image())
-
-    async def _paste_image(self) -> None:
-        if not (paths := await asyncio.to_thread(attaching.from_clipboard, self._launch.base)):
-            raise InvalidMessageError("the clipboard has no image that can be read here; drag a file in instead")
-        self._prompt.insert(
-            " " * bool(self._prompt.before_cursor[-1:].strip()) + " ".join(map(attaching.mention, paths)) + " "
-        )
+        await self._guarded(self._assistant.paste_image())
 
     def action_to(self, subagent: str) -> None:
         self._prompt.show(f"/to {subagent} {self._prompt.text}")
@@ -297,7 +260,7 @@ class TerminalApp(App[BaseException]):
         if not (others := [s for s in await access.list_sessions(access.store_of(session), 200) if s.id != session.id]):
             raise InvalidMessageError("there is no other saved session here")
 
-        async def chosen(session_id: Any) -> None:
+        async def chosen(session_id: str | None) -> None:
             if session_id:
                 await self._guarded(self._switch(session_id))
 
