@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
@@ -30,6 +31,10 @@ from midrun.session.saving_feed import SavingFeed
 REQUESTS = 10
 
 
+class _DoesNothing(AbstractCapability[None]):
+    """Shows what pydantic-ai spends on any capability."""
+
+
 async def overhead() -> AsyncIterator[Result]:
     async def cpu(agent: Agent[None, str], history: list[ModelMessage]) -> float:
         start = time.process_time()
@@ -38,10 +43,15 @@ async def overhead() -> AsyncIterator[Result]:
 
     bare = agents.stepping(REQUESTS)
     queued = agents.stepping(REQUESTS, capabilities=[MessageQueueCapability(queue=MessageQueue())])
-    for length, rounds in ((10, 200), (1_000, 40)):
-        ours, theirs = (partial(cpu, agent, agents.history(length)) for agent in (queued, bare))
-        work = f"CPU per request, empty queue, {length:,} messages of history"
-        yield await compare(work, ours, "a bare agent", theirs, "ms", rounds, at_most=1.05)
+    idle = agents.stepping(REQUESTS, capabilities=[_DoesNothing()])
+    for agent, what, length, rounds, target in (
+        (queued, "empty queue", 10, 500, 1.05),
+        (idle, "a capability that does nothing", 10, 500, None),
+        (queued, "empty queue", 1_000, 40, 1.05),
+    ):
+        ours, theirs = (partial(cpu, each, agents.history(length)) for each in (agent, bare))
+        work = f"CPU per request, {what}, {length:,} messages of history"
+        yield await compare(work, ours, "a bare agent", theirs, "ms", rounds, at_most=target)
 
 
 async def sends() -> AsyncIterator[Result]:
@@ -60,7 +70,7 @@ async def sends() -> AsyncIterator[Result]:
 
     @contextmanager
     def apart(python: str, module: str) -> Iterator[Sample]:
-        command = [python, "-m", "benchmarks.send_loop", module]
+        command = [python, "-W", "ignore", "-m", "benchmarks.send_loop", module]
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
             yield lambda: process.stdin.write(b"\n") and float(process.stdout.readline())
 

@@ -35,13 +35,13 @@ class Result:
         missed = not (self.at_least or 0) <= self.ratio <= (self.at_most or float("inf"))
         ours, theirs = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (self.ours, self.theirs))
         return (
-            f"| {self.work} | {ours} {self.unit} | {theirs}, {self.against} | {self.ratio:.2f} "
+            f"| {self.work} | {ours} {self.unit} | {theirs}, {self.against} | {self.ratio:.3f} "
             f"| {target}{' **missed**' * missed} |"
         )
 
 
 async def compare(
-    work: str, ours: Sample, against: str, theirs: Sample, unit: str, rounds: int, **target: float
+    work: str, ours: Sample, against: str, theirs: Sample, unit: str, rounds: int, **target: float | None
 ) -> Result:
     """Measure both in turn, swapping who goes first, after one round to warm up. The ratio is the median pair's."""
     pairs = []

@@ -101,7 +101,7 @@ class Delivery(Injector):
             self._feed.history = ctx.messages
             if late := self._helpers.pop("late", None):
                 await stop(late)
-            if isinstance(node, CallToolsNode):
+            if self._interruptible and isinstance(node, CallToolsNode):
                 self._watch_for_interrupts(ctx)
         return node
 
@@ -118,7 +118,7 @@ class Delivery(Injector):
     async def after_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any], result: NodeResult[Any]
     ) -> NodeResult[Any]:
-        if not self._active:
+        if not (self._active and (self._placed or self._feed.saves or isinstance(result, End))):
             return result
         if isinstance(node, ModelRequestNode):
             await self._acknowledge(ctx.messages)
@@ -223,7 +223,8 @@ class PlainDelivery(Delivery):
             reason = describe(error)
             raise
         finally:
-            await uninterrupted(reader.close(reason))
+            closing = reader.close(reason)
+            await (closing if reader.store.peek(reader.session) else uninterrupted(closing))  # Memory never waits.
 
 
 def _may_request_again(ctx: RunContext[Any]) -> bool:

@@ -49,6 +49,9 @@ def claimed_ids(claims: Sequence[Claim]) -> set[str]:
 class Feed:
     """What a reader has claimed and not yet seen answered. A session extends it to save as it goes."""
 
+    saves = False
+    """Whether it needs to hear of a safe point at which nothing was answered."""
+
     def __init__(self, reader: Reader, telemetry_prefix: str) -> None:
         self.reader = reader
         self.claims: list[Claim] = []

@@ -42,6 +42,8 @@ class HandOverError(Exception):
 class SavingFeed(Feed):
     """Serves one turn."""
 
+    saves = True
+
     def __init__(self, reader: Reader, telemetry_prefix: str, saved: history.History, begun: turn_rules.Begun) -> None:
         super().__init__(reader, telemetry_prefix)
         self.claims = [Claim.of(batch) for batch in begun.opening]
