@@ -1,7 +1,9 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later is assumed.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+# pip would compile on one core. As with pip, a file that does not compile is no error.
+COMPILE := -@$(BIN)/python -m compileall -qq -j0
 
 .PHONY: install demo test check test-newest bench campaign
 
@@ -23,6 +25,7 @@ check: .venv/.dev
 test-newest: .venv/.dev
 	rm -rf .venv/newest
 	$(INSTALL) --no-warn-conflicts --target .venv/newest "pydantic-ai-slim<3"
+	$(COMPILE) .venv/newest
 	PYTHONPATH=.venv/newest $(BIN)/python -c "import pydantic_ai; print('pydantic-ai-slim', pydantic_ai.__version__)"
 	PYTHONPATH=.venv/newest $(BIN)/pytest -n 2 -q tests/library tests/sessions/test_session.py
 
@@ -38,9 +41,11 @@ $(BIN)/python:
 .venv/.cli: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv. The first time, this takes a minute or two."
 	$(INSTALL) -c constraints.txt -e ".[cli]"
+	$(COMPILE) .venv/lib src
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
 	@echo "Installing into .venv. The first time, this takes a few minutes."
 	$(INSTALL) -c constraints.txt -r requirements-dev.txt
+	$(COMPILE) .venv/lib src
 	@touch $@ .venv/.cli
