@@ -114,6 +114,20 @@ async def test_a_late_change_names_the_state(queue):
     await run
 
 
+async def test_the_depth_counts_what_is_queued_or_held(queue):
+    await queue.follow_up("held")
+    await queue.hold()
+    await queue.withdraw((await queue.steer("gone")).id)
+    await queue.steer("claimed")
+    thinking = Gate()
+    run = asyncio.create_task(agent_with(Script(thinking), capabilities=[MessageQueueCapability(queue)]).run("go"))
+    await thinking.arrival()
+    await queue.follow_up("queued")
+    assert await queue._store.depth() == 2
+    thinking.open()
+    await run
+
+
 async def test_held_messages_keep_their_place_and_later_ones_flow(queue):
     await queue.follow_up("held")
     await queue.hold()

@@ -164,8 +164,8 @@ class Link:
             cuts += [(session, *cut) for cut in changes.cuts]
             if changes.forget_settled is not None:
                 cuts.append((session, None, 0, changes.forget_settled))
-        columns = [*_columns(sessions, 7), *_columns(messages, 10), *_columns(entries, 5)]
-        found = await self.fetch("commit", self._sender, self._lease, *columns, json.dumps(cuts))
+        columns = [*_columns(sessions, 6), *_columns(messages, 10), *_columns(entries, 5)]
+        found = await self.fetch("commit", self._sender, self._lease, *columns, json.dumps(cuts) if cuts else None)
         committed = found[0][0] if found else ()
         return [firsts[each[0][0]] is each and each[0][0] in committed for each in transactions]
 

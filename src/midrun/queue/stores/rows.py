@@ -110,5 +110,4 @@ class RowTransaction(Transaction):
 
 
 def session_row(session: str, header: Header) -> Row:
-    depth = sum(header.counts["queued"].values()) + sum(header.counts["held"].values())
-    return session, header.version, header.owner, header.has_work, depth, time.time(), header.dump()
+    return session, header.version, header.owner, header.has_work, time.time(), header.dump()

@@ -18,7 +18,7 @@ SELECT number, body FROM {schema}.entries WHERE session = $1 AND log = $2 AND nu
 SELECT id, updated, header FROM {schema}.sessions ORDER BY updated DESC LIMIT $1;
 
 -- name: depth
-SELECT coalesce(sum(depth), 0) FROM {schema}.sessions WHERE depth > 0;
+SELECT count(*) FROM {schema}.messages WHERE settled IS NULL AND state <> 'claimed';
 
 -- name: delete_session
 DELETE FROM {schema}.sessions WHERE id = $1 AND version = $2 RETURNING id;

@@ -7,7 +7,7 @@ SELECT id, owner FROM sessions WHERE has_work ORDER BY updated;
 -- name: put_sessions
 INSERT INTO sessions VALUES {rows}
 ON CONFLICT (id) DO UPDATE
-SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work, depth = excluded.depth,
+SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work,
     updated = excluded.updated, header = excluded.header;
 
 -- name: put_messages

@@ -11,13 +11,11 @@ CREATE TABLE midrun.sessions (
     version    bigint NOT NULL,
     owner      text,
     has_work   boolean NOT NULL,
-    depth      integer NOT NULL CHECK (depth >= 0),
     updated    double precision NOT NULL,
     header     text NOT NULL,
     lease_ends timestamptz CHECK ((lease_ends IS NULL) = (owner IS NULL))
 );
 CREATE INDEX sessions_with_work ON midrun.sessions (id) WHERE has_work;
-CREATE INDEX sessions_with_depth ON midrun.sessions (depth) WHERE depth > 0;
 
 CREATE TABLE midrun.messages (
     session  text COLLATE "C" NOT NULL REFERENCES midrun.sessions ON DELETE CASCADE,
@@ -46,8 +44,9 @@ CREATE TABLE midrun.entries (
 );
 
 -- Removes ranges of entries, and of settled messages, from the committed sessions.
+-- STRICT skips the call when there are no cuts.
 -- A loop keeps each removal on its index, whatever the planner believes about the tables.
-CREATE FUNCTION midrun.forget(committed text[], cuts jsonb) RETURNS void LANGUAGE plpgsql
+CREATE FUNCTION midrun.forget(committed text[], cuts jsonb) RETURNS void LANGUAGE plpgsql STRICT
 SET enable_seqscan = off AS $$
 DECLARE
     cut record;

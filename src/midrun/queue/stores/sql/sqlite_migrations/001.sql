@@ -3,7 +3,6 @@ CREATE TABLE sessions (
     version  INTEGER NOT NULL,
     owner    TEXT,
     has_work INTEGER NOT NULL,
-    depth    INTEGER NOT NULL CHECK (depth >= 0),
     updated  REAL NOT NULL,
     header   TEXT NOT NULL
 );
