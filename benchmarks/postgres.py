@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 import subprocess
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
@@ -33,6 +35,8 @@ def _worker(url: str, agent: str, *options: str) -> Iterator[psutil.Process]:
     ):
         try:
             assert b"Serving" in (line := process.stderr.readline()), line
+            # A worker that logs into a full pipe would freeze.
+            threading.Thread(target=sys.stderr.buffer.writelines, args=[process.stderr], daemon=True).start()
             yield psutil.Process(process.pid)
         finally:
             process.kill()

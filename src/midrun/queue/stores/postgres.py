@@ -50,6 +50,17 @@ class _Transaction(RowTransaction):
         return self.fetched and (await self._link.header(self.session))[0] != self._encoded_header
 
 
+async def _apply(link: Link, session: str, rule: Rule[T], args: tuple[Any, ...]) -> tuple[_Transaction, T]:
+    """Run `rule`, committing nothing. Its error counts only if it saw a single version of the session."""
+    while True:
+        tx = _Transaction(link, session, *await link.header(session))
+        try:
+            return tx, await rule(tx, *args)
+        except Exception as error:
+            if isinstance(error, StoreError) or not await tx.outdated():
+                raise
+
+
 @cache
 def _side_loop() -> asyncio.AbstractEventLoop:
     """Serves the callers that have no loop, or must not use theirs."""
@@ -78,8 +89,7 @@ class PostgresStore(Store):
             if link.failure and link.failure[0] > waiting_since:
                 raise link.failure[1]  # Each caller in line would otherwise wait for its own time-out.
             while True:
-                tx = _Transaction(link, session, *await link.header(session))
-                result = await rule(tx, *args)
+                tx, result = await _apply(link, session, rule, args)
                 if not tx.dirty:
                     if not await tx.outdated():
                         return result
@@ -92,8 +102,7 @@ class PostgresStore(Store):
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
         link = self._link()
         for tries_left in (2, 1, 0):  # A busy session must not starve its listeners.
-            tx = _Transaction(link, session, *await link.header(session))
-            result = await rule(tx, *args)
+            tx, result = await _apply(link, session, rule, args)
             if not tries_left or not await tx.outdated():
                 break
         return result

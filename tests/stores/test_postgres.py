@@ -1,0 +1,27 @@
+"""Postgres reads without locks, so another process can commit between two reads of one rule."""
+
+import pytest
+
+from midrun import MessageQueue
+
+
+@pytest.mark.parametrize("how", ["transact", "read"])
+async def test_a_rule_that_fails_on_a_mix_of_two_versions_runs_again(postgres_url, how):
+    ours, rival = MessageQueue(store=postgres_url), MessageQueue(store=postgres_url)
+    await rival.steer("contested")
+
+    async def head(tx):
+        if not tx.header.has_queued:
+            return "nothing"
+        await rival.drain_steering()
+        return (await tx.select("queued", "steering"))[0]
+
+    async def broken(tx):
+        return (await tx.select("queued", "steering"))[0]
+
+    run = getattr(ours._store, how)
+    assert await run("default", head) == "nothing"
+    with pytest.raises(IndexError):
+        await run("default", broken)
+    await ours.close()
+    await rival.close()
