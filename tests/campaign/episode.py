@@ -43,7 +43,7 @@ class Episode:
         self._store = store
         self._session = self._cable = None
 
-    async def run(self):
+    async def run(self, patience):
         await self._start_worker()
         actions = {
             self._send: 100,
@@ -58,7 +58,7 @@ class Episode:
             self._let_it_work: 40,
         }
         try:
-            async with asyncio.timeout(300), in_background(self._answer_approvals()):
+            async with asyncio.timeout(patience), in_background(self._answer_approvals()):
                 while len(self.sent) < MESSAGES:
                     await self.random.choices(list(actions), list(actions.values()))[0]()
                 self.provider.calm = True

@@ -38,5 +38,6 @@ def skip_the_lease_check(monkeypatch):
 )
 async def test_it_catches_a_broken_safeguard(monkeypatch, mutation, symptoms):
     mutation(monkeypatch)
-    _, broken = await campaign(None, range(40), at_once=2, until_broken=symptoms)
+    # Two readers can also wedge a session. That is not the symptom sought, so such an episode is left behind.
+    _, broken = await campaign(None, range(40), at_once=2, until_broken=symptoms, patience=10)
     assert any(breach.startswith(symptoms) for breach in broken)
