@@ -25,3 +25,22 @@ async def test_a_rule_that_fails_on_a_mix_of_two_versions_runs_again(postgres_ur
         await run("default", broken)
     await ours.close()
     await rival.close()
+
+
+async def test_a_stalled_commit_cannot_overwrite_a_session_made_anew_under_the_same_id(postgres_url):
+    ours, rival = MessageQueue(store=postgres_url), MessageQueue(store=postgres_url)
+    await rival.steer("old")
+    seen = []
+
+    async def stall(tx):
+        seen.append((tx.header.version, tx.header.pending("follow_up")))
+        if len(seen) == 1:
+            assert await rival._store.delete("default", tx.header.version)
+            await rival.follow_up("new")
+        tx.update(title="renamed")
+
+    await ours._store.transact("default", stall)
+    assert seen == [(1, 0), (1, 1)]
+    assert [message.content for message in await rival.drain_follow_up()] == ["new"]
+    await ours.close()
+    await rival.close()

@@ -31,9 +31,10 @@ _PRUNE_SECONDS = 600.0
 
 
 class _Transaction(RowTransaction):
-    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool) -> None:
+    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool, updated: float) -> None:
         super().__init__(session, Header.load(encoded_header))
         self.fetched = False
+        self.updated = updated
         self._link = link
         self._leased = leased
         self._encoded_header = encoded_header
@@ -95,7 +96,7 @@ class PostgresStore(Store):
                         return result
                     continue
                 changes = tx.changes()
-                if await link.commit((session_row(session, tx.header), changes)):
+                if await link.commit(((*session_row(session, tx.header), tx.updated), changes)):
                     self._publish(session, tx.header, tx.moved)
                     return result
 

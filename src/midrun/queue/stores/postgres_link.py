@@ -93,7 +93,7 @@ class _Grouped(Generic[A, R]):
 class Link:
     def __init__(self, address: Address, sender: str, lease: float) -> None:
         self.header = _Grouped(self._read_headers)
-        """Gives a session's header as JSON, or `None`, and whether its lease holds."""
+        """Gives a session's header as JSON, or `None`, whether its lease holds, and when it was written."""
         self.commit = _Grouped(self._commit)
         """Takes a transaction's rows, and gives whether its session was still at the version it read."""
         self.failure: tuple[float, StoreError] | None = None
@@ -147,9 +147,9 @@ class Link:
                 await connection.execute(QUERIES["record_migration"], number)
         self._migrated = True
 
-    async def _read_headers(self, sessions: list[str]) -> list[tuple[str | None, bool]]:
-        found = {session: (header, leased) for session, header, leased in await self.fetch("headers", sessions)}
-        return [found.get(session, (None, False)) for session in sessions]
+    async def _read_headers(self, sessions: list[str]) -> list[tuple[str | None, bool, float]]:
+        found = {row[0]: row[1:] for row in await self.fetch("headers", sessions)}
+        return [found.get(session, (None, False, 0.0)) for session in sessions]
 
     async def _commit(self, transactions: list[tuple[Row, Changes]]) -> list[bool]:
         firsts: dict[str, tuple[Row, Changes]] = {}  # A second one for a session would conflict with the first.
@@ -164,7 +164,7 @@ class Link:
             cuts += [(session, *cut) for cut in changes.cuts]
             if changes.forget_settled is not None:
                 cuts.append((session, None, 0, changes.forget_settled))
-        columns = [*_columns(sessions, 6), *_columns(messages, 10), *_columns(entries, 5)]
+        columns = [*_columns(sessions, 7), *_columns(messages, 10), *_columns(entries, 5)]
         found = await self.fetch("commit", self._sender, self._lease, *columns, json.dumps(cuts) if cuts else None)
         committed = found[0][0] if found else ()
         return [firsts[each[0][0]] is each and each[0][0] in committed for each in transactions]

@@ -1,19 +1,20 @@
 -- name: headers
-SELECT id, header, coalesce(lease_ends > clock_timestamp(), false) FROM midrun.sessions WHERE id = ANY($1::text[]);
+SELECT id, header, coalesce(lease_ends > clock_timestamp(), false), updated
+FROM midrun.sessions WHERE id = ANY($1::text[]);
 
 -- name: commit
 -- Applies each transaction whose session is still at the version it read, and returns those sessions.
 -- It is one statement, so no client ever holds a lock: a frozen worker blocks no one.
 WITH given AS (
     SELECT *, clock_timestamp() + make_interval(secs => $2) AS ends
-    FROM unnest($3::text[], $4::bigint[], $5::text[], $6::boolean[], $7::float8[], $8::text[])
-        AS given (id, version, owner, has_work, updated, header)
+    FROM unnest($3::text[], $4::bigint[], $5::text[], $6::boolean[], $7::float8[], $8::text[], $9::float8[])
+        AS given (id, version, owner, has_work, updated, header, was_updated)
 ), committed AS (
     INSERT INTO midrun.sessions AS old
     SELECT id, version, owner, has_work, updated, header, CASE WHEN owner IS NOT NULL THEN ends END
     FROM given
-    -- A session that was deleted meanwhile must not come back.
-    WHERE version = 1 OR (SELECT true FROM midrun.sessions s WHERE s.id = given.id FOR KEY SHARE)
+    -- A session that was deleted meanwhile must not come back, nor overwrite a new one that has reached its version.
+    WHERE version = 1 OR (SELECT s.updated = was_updated FROM midrun.sessions s WHERE s.id = given.id FOR KEY SHARE)
     ORDER BY id COLLATE "C"
     ON CONFLICT (id) DO UPDATE
     SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work,
@@ -24,8 +25,8 @@ WITH given AS (
 ), messages AS (
     INSERT INTO midrun.messages AS old
     SELECT * FROM unnest(
-        $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::bigint[], $15::bigint[], $16::float8[],
-        $17::text[], $18::text[]
+        $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::bigint[], $16::bigint[], $17::float8[],
+        $18::text[], $19::text[]
     ) AS m (session) WHERE session IN (SELECT id FROM committed)
     ON CONFLICT (session, id) DO UPDATE
     SET state = excluded.state, lane = excluded.lane, position = excluded.position, settled = excluded.settled,
@@ -34,12 +35,12 @@ WITH given AS (
     RETURNING 1
 ), entries AS (
     INSERT INTO midrun.entries
-    SELECT * FROM unnest($19::text[], $20::text[], $21::bigint[], $22::float8[], $23::text[]) AS e (session)
+    SELECT * FROM unnest($20::text[], $21::text[], $22::bigint[], $23::float8[], $24::text[]) AS e (session)
     WHERE session IN (SELECT id FROM committed)
     ON CONFLICT (session, log, number) DO UPDATE SET updated = excluded.updated, body = excluded.body
     RETURNING 1
 )
-SELECT ids, pg_notify('midrun', $1 || hint), midrun.forget(ids, $24::jsonb) FROM (
+SELECT ids, pg_notify('midrun', $1 || hint), midrun.forget(ids, $25::jsonb) FROM (
     SELECT array_agg(id) AS ids, string_agg(CASE WHEN unattended THEN ' !' ELSE ' ' END || id, '') AS hint FROM committed
 ) AS all_of_them
 -- Counting makes the rows go in before any are forgotten.
