@@ -22,11 +22,11 @@ from benchmarks import agents
 from benchmarks.measure import ROOT, Result, Sample, compare, peer_python
 from benchmarks.send_loop import SENDS
 from midrun import MessageQueue, MessageQueueCapability, run_with_queue
-from midrun.queue import rules
-from midrun.queue.message_queue import reader_of
-from midrun.session import turn_rules
-from midrun.session.history import History
-from midrun.session.saving_feed import SavingFeed
+from midrun.engine.history import History
+from midrun.engine.saving_feed import SavingFeed
+from midrun.queue.message_queue import lease_of
+from midrun.rules import messages as rules
+from midrun.rules import turns as turn_rules
 
 REQUESTS = 10
 
@@ -84,7 +84,7 @@ async def backlog() -> AsyncIterator[Result]:
         queue = MessageQueue(None)
         for _ in range(count):
             await queue.steer("waiting")
-        reader = reader_of(queue)
+        reader = lease_of(queue)
         await reader.acquire()
 
         async def cost() -> float:
@@ -148,7 +148,7 @@ async def saving() -> AsyncIterator[Result]:
         queue = MessageQueue(store=f"sqlite:///{folder}/{length}.db")
         queues.append(queue)
         await queue.follow_up("go")
-        reader = reader_of(queue)
+        reader = lease_of(queue)
         await reader.acquire()
         feed = SavingFeed(reader, "midrun", History(), await reader.transact(turn_rules.begin, False))
         earlier = agents.history(length)

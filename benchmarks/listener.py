@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.agents import stuck
 from midrun import Session
-from midrun.http.server import listening
+from midrun.views.http.server import listening
 
 
 async def main() -> None:

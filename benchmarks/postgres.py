@@ -19,8 +19,8 @@ import psutil
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment
 from midrun import SessionPool, events
-from midrun.queue.stores import open_store
 from midrun.session.handle import SessionHandle
+from midrun.store import open_store
 from tests.support.postgres import Server
 
 CONCURRENCY = 16

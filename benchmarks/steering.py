@@ -24,7 +24,7 @@ from pydantic_ai.usage import UsageLimits
 
 from midrun import MessageQueue, MessageQueueCapability
 from midrun.cli.agent_choice import AgentChoice
-from midrun.deep_agent import STEERING_INSTRUCTIONS
+from midrun.coder.agent import STEERING_INSTRUCTIONS
 
 MAX_REQUESTS = 5
 SUBJECTS = [

@@ -19,9 +19,9 @@ import psutil
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment, peer_python
 from midrun import MessageQueue
-from midrun.queue.message_queue import reader_of
-from midrun.queue.store import Transaction
-from midrun.session import history
+from midrun.engine import history
+from midrun.queue.message_queue import lease_of
+from midrun.store.base import Transaction
 
 MODEL = "anthropic:claude-sonnet-5-5"
 _NO_NETWORK = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], "http://127.0.0.1:1")
@@ -106,7 +106,7 @@ async def start_up() -> AsyncIterator[Result]:
 async def keystroke() -> AsyncIterator[Result]:
     async def saved(entries: int) -> tuple[str, ...]:
         queue = MessageQueue(store=f"sqlite:///{folder}/{entries}.db", session="s")
-        reader = reader_of(queue)
+        reader = lease_of(queue)
         await reader.acquire()
 
         async def write(tx: Transaction) -> None:

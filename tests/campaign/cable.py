@@ -3,7 +3,7 @@
 import asyncio
 
 from midrun import StoreError
-from midrun.queue.store import Store
+from midrun.store.base import Store
 
 
 @Store.register

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from midrun import MessageStateError, MidrunError, Session, events
-from midrun.delivery.tasks import in_background
+from midrun.model.tasks import in_background
 from midrun.session.handle import SessionHandle
 from tests.campaign.cable import Cable
 from tests.campaign.provider import Provider

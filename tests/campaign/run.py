@@ -2,7 +2,7 @@ import asyncio
 import traceback
 from collections import Counter
 
-from midrun.queue.stores import open_store
+from midrun.store import open_store
 from tests.campaign.episode import Episode
 from tests.campaign.promises import broken_promises
 

@@ -2,7 +2,7 @@ import pytest
 
 from midrun.delivery import injection
 from midrun.delivery.capability import Delivery
-from midrun.queue.reader import Reader
+from midrun.queue.lease import Lease
 from tests.campaign.run import campaign
 
 
@@ -29,7 +29,7 @@ def recognise_no_id(monkeypatch):
 
 
 def skip_the_lease_check(monkeypatch):
-    monkeypatch.setattr(Reader, "check_lease", lambda self, header: None)
+    monkeypatch.setattr(Lease, "check_lease", lambda self, header: None)
 
 
 @pytest.mark.parametrize(

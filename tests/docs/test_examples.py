@@ -5,7 +5,7 @@ import runpy
 import httpx2
 
 from midrun import Session
-from midrun.http.server import listening
+from midrun.views.http.server import listening
 from tests.support.commands import ROOT
 from tests.support.scripted import Script, agent_with
 

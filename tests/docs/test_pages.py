@@ -12,7 +12,7 @@ import typer
 
 import midrun
 from midrun.cli.main import _COMMANDS
-from midrun.http.routes import POOL_ROUTES, SESSION_ROUTES
+from midrun.views.http.routes import POOL_ROUTES, SESSION_ROUTES
 from tests.support.commands import ROOT, Running
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

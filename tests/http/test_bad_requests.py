@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from midrun.http import guards
-from midrun.queue.stores import sqlite
+from midrun.store import sqlite
+from midrun.views.http import guards
 from tests.http.conftest import TOKEN
 from tests.support.scripted import Script
 

@@ -13,8 +13,8 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from midrun import MessageQueue, SessionPool
-from midrun.queue.message_queue import reader_of
-from midrun.session import turn_rules
+from midrun.queue.message_queue import lease_of
+from midrun.rules import turns as turn_rules
 from tests.support import postgres
 from tests.support.scripted import Gate, Script, agent_with, call, user_texts
 
@@ -24,7 +24,7 @@ async def test_the_metrics_are_recorded(serve, sqlite_url):
     metrics.set_meter_provider(MeterProvider([reader]))
     queue = MessageQueue(store=sqlite_url, session="s")
     sent = await queue.follow_up("left by a dead worker")
-    await (dead := reader_of(queue)).acquire_by(turn_rules.take_up)
+    await (dead := lease_of(queue)).acquire_by(turn_rules.take_up)
     dead.abandon()
     await queue.close()
     held = MessageQueue(store=sqlite_url, session="held")

@@ -5,8 +5,8 @@ import os
 import signal
 from pathlib import Path
 
-from midrun.queue.stores.postgres import PostgresStore
-from midrun.session.saving_feed import SavingFeed
+from midrun.engine.saving_feed import SavingFeed
+from midrun.store.postgres import PostgresStore
 from tests.support.scripted import Script, agent_with, call, user_texts
 
 DIE_AT = os.environ.get("DIE_AT")

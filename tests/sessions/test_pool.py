@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from midrun import MessageQueue, NotFoundError, SessionPool, SessionStateError, StoreError, events
-from midrun.session.runner import Runner
+from midrun.engine.runner import Runner
 from tests.support import postgres
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, user_texts
 

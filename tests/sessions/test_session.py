@@ -13,8 +13,8 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 from midrun import MessageQueue, NotFoundError, Session, SessionStateError, events
-from midrun.queue.store import KEEP_EVENTS
-from midrun.session.turn_rules import emit
+from midrun.rules.turns import emit
+from midrun.store.base import KEEP_EVENTS
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline, user_texts
 
 

@@ -19,9 +19,9 @@ from midrun import (
     QueueFullError,
     run_with_queue,
 )
-from midrun.queue import rules
-from midrun.queue.store import KEEP_SETTLED
-from midrun.queue.validation import draft
+from midrun.model.validation import draft
+from midrun.rules import messages as rules
+from midrun.store.base import KEEP_SETTLED
 from tests.support.scripted import Gate, Script, agent_with, call, user_texts
 
 PNG = BinaryImage(b"\x89PNG\r\n\x1a\n\x00\xff", media_type="image/png")

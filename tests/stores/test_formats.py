@@ -7,8 +7,8 @@ import asyncpg
 import pytest
 
 from midrun import Session, events
-from midrun.queue.stores.rows import migrations
-from midrun.tui.recall import Recall
+from midrun.store.rows import migrations
+from midrun.views.tui.recall import Recall
 from tests.support.commands import ROOT
 from tests.support.scripted import Script, agent_with, next_event, outline
 

@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager, contextmanager
 import pytest
 from textual.events import Paste
 
-from midrun.session.setup import Setup
-from midrun.tui.app import TerminalApp
-from midrun.tui.launch import Host, Launch
-from midrun.tui.recall import Recall
+from midrun.model.setup import Setup
+from midrun.views.tui.app import TerminalApp
+from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.recall import Recall
 from tests.support.commands import environment, eventually
 
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageGrab
 
 from midrun import Client, create_deep_agent, events
-from midrun.http.endpoint import SESSION_FILE, find
-from midrun.session.setup import Setup
-from midrun.tui.entries import Answer
+from midrun.client.endpoint import SESSION_FILE, find
+from midrun.model.setup import Setup
+from midrun.views.tui.entries import Answer
 from tests.sessions.test_deep_agent import delegate, family
 from tests.support.scripted import Gate, Script, agent_with, call
 from tests.support.terminal import terminal

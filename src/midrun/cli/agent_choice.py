@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from midrun.errors import InvalidMessageError, MidrunError
-from midrun.session.setup import Setup
-from midrun.text import describe
+from midrun.model.errors import InvalidMessageError, MidrunError
+from midrun.model.setup import Setup
+from midrun.model.text import describe
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -61,7 +61,7 @@ class AgentChoice:
         from pydantic_ai.capabilities import HandleDeferredToolCalls
         from pydantic_ai.usage import UsageLimits
 
-        from midrun.deep_agent import DeepAgentDeps, create_deep_agent
+        from midrun.coder.agent import DeepAgentDeps, create_deep_agent
 
         # The framework's 50 requests would cut ordinary work short, and someone is there to stop a runaway.
         options: dict[str, Any] = {"usage_limits": UsageLimits(request_limit=None)}
@@ -88,7 +88,7 @@ class AgentChoice:
         provider, _, name = (self.model or "").partition(":")
         try:
             if self.is_local:
-                from midrun.local_model import start
+                from midrun.coder.local_model import start
 
                 return start(name)
             if not self.base_url:

@@ -12,12 +12,12 @@ from typer import Exit, Option
 
 from midrun.cli import options, stdin
 from midrun.cli.plain_run import PlainRun
-from midrun.delivery.tasks import in_background
-from midrun.session import events
+from midrun.model import events
+from midrun.model.tasks import in_background
 from midrun.session.session import Session
 
 if TYPE_CHECKING:
-    from midrun.session.setup import Setup
+    from midrun.model.setup import Setup
 
 _TASK = "Fix the failing test."
 _NOTICE = (
@@ -39,13 +39,13 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="midrun-demo-") as name:
 
         def load() -> Setup:
-            from midrun.demo import set_up
+            from midrun.coder.demo import set_up
 
             return set_up(Path(name), pace)
 
         if stdin.is_terminal() and sys.stdout.isatty() and not (plain or steer_stdin or as_json):
             from midrun.cli.tui import open_app
-            from midrun.tui.launch import Launch
+            from midrun.views.tui.launch import Launch
 
             greeting = f"{_NOTICE} {_HINT}"
             open_app(Launch(load, "scripted model", "memory", prompt=_TASK, listen=listen, greeting=greeting))

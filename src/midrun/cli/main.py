@@ -10,8 +10,8 @@ import sys
 from importlib import import_module
 
 from midrun import __version__
-from midrun.errors import MidrunError, needs_extra
-from midrun.text import printable
+from midrun.model.errors import MidrunError, needs_extra
+from midrun.model.text import printable
 
 _COMMANDS = ("tui", "run", "demo", "serve", "send", "queue", "watch", "stop", "resume", "sessions")
 _HELP = """Talk to a pydantic-ai agent while it works.

@@ -15,14 +15,15 @@ from midrun.cli import stdin
 from midrun.cli.printer import Printer
 from midrun.cli.signals import first_signal
 from midrun.cli.storage import check_runs_here
-from midrun.delivery.attachments import resolve_attachments
-from midrun.delivery.tasks import in_background
-from midrun.errors import InvalidMessageError, MessageTooLargeError, MidrunError, StoreError
-from midrun.queue.message import Content
-from midrun.queue.validation import MAX_TEXT_CHARS
-from midrun.session import events, typed, wording
+from midrun.model import events
+from midrun.model.attachments import resolve_attachments
+from midrun.model.errors import InvalidMessageError, MessageTooLargeError, MidrunError, StoreError
+from midrun.model.message import Content
+from midrun.model.tasks import in_background
+from midrun.model.text import one_line
+from midrun.model.validation import MAX_TEXT_CHARS
 from midrun.session.session import Session
-from midrun.text import one_line
+from midrun.views import typed, wording
 
 _GRACE_SECONDS = 20
 _LINE_CHARS = MAX_TEXT_CHARS + 100
@@ -61,7 +62,7 @@ class PlainRun:
                 if self.as_json:
                     print(json.dumps({"type": "session", "id": session.id}), flush=True)
                 if self.listen:
-                    from midrun.http.server import listening
+                    from midrun.views.http.server import listening
 
                     url = await listener.enter_async_context(listening(session, self.base))
                     self.printer.note(f"Session {session.id} listens at {url}. Try `midrun send`; Ctrl+C quits.")

@@ -8,8 +8,9 @@ import time
 
 from rich.console import Console
 
-from midrun.session import events, wording
-from midrun.text import clip, one_line, printable
+from midrun.model import events
+from midrun.model.text import clip, one_line, printable
+from midrun.views import wording
 
 _SHOWN_LINES = 12
 

@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from midrun.cli import options, stdin
-from midrun.errors import InvalidMessageError
-from midrun.http.client import Client, Json
-from midrun.session import wording
-from midrun.session.events import Event, MessageChanged, Waiting
-from midrun.session.typed import choose
-from midrun.text import one_line
+from midrun.client.blocking import Client, Json
+from midrun.model.errors import InvalidMessageError
+from midrun.model.events import Event, MessageChanged, Waiting
+from midrun.model.text import one_line
+from midrun.views import wording
+from midrun.views.typed import choose
 
 
 def queue(

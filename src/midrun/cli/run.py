@@ -12,10 +12,10 @@ from midrun.cli import options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.plain_run import PlainRun, attach
 from midrun.cli.printer import Printer
-from midrun.errors import InvalidMessageError
-from midrun.queue.message import Content
+from midrun.model.errors import InvalidMessageError
+from midrun.model.message import Content
+from midrun.model.validation import checked_content
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
-from midrun.queue.validation import checked_content
 from midrun.session.session import Session
 
 

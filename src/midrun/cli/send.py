@@ -13,11 +13,11 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from midrun.cli import options, stdin
-from midrun.errors import InvalidMessageError, MessageTooLargeError, QueueFullError, StoreError, UnreachableError
-from midrun.http.client import Client, Json
-from midrun.queue.message import new_id
-from midrun.queue.validation import MAX_ATTACHMENT_BYTES
-from midrun.text import printable
+from midrun.client.blocking import Client, Json
+from midrun.model.errors import InvalidMessageError, MessageTooLargeError, QueueFullError, StoreError, UnreachableError
+from midrun.model.message import new_id
+from midrun.model.text import printable
+from midrun.model.validation import MAX_ATTACHMENT_BYTES
 
 _BATCH_SECONDS = 1.0
 _BATCH_LINES = 200
@@ -113,7 +113,7 @@ def _batches() -> Iterator[str]:
 
 
 def _print_answer(client: Client, id: str, as_json: bool) -> int:
-    from midrun.session import wording
+    from midrun.views import wording
 
     while True:
         message = client.get(id, wait=60)

@@ -16,10 +16,11 @@ from typer import Option
 from midrun.cli import options, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.signals import first_signal
-from midrun.folder import private_folder
-from midrun.http import create_app, endpoint
+from midrun.client import endpoint
+from midrun.model.folder import private_folder
+from midrun.model.text import printable
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
-from midrun.text import printable
+from midrun.views.http import create_app
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
@@ -54,8 +55,8 @@ def serve(
 
     The token comes from MIDRUN_TOKEN, or is generated. On Postgres, run as many of these as you like.
     """
-    from midrun.http.server import new_token
     from midrun.session.pool import SessionPool
+    from midrun.views.http.server import new_token
 
     given = os.environ.get("MIDRUN_TOKEN")
     token = new_token() if given is None else endpoint.checked_token(given)
@@ -80,7 +81,7 @@ def serve(
 async def _serve(
     pool: SessionPool, host: str, port: int, token: str, tell_token: bool, allowed_hosts: list[str], grace: float
 ) -> None:
-    from midrun.http.server import serving
+    from midrun.views.http.server import serving
 
     with first_signal() as signalled, ExitStack() as files:
         # The port is taken first, so that a worker that cannot listen never starts a turn.

@@ -13,14 +13,14 @@ from typer import Argument, Option
 from midrun.cli import options, storage
 from midrun.cli.printer import Printer
 from midrun.cli.queue import print_messages
-from midrun.errors import InvalidMessageError
-from midrun.http.bodies import shown
-from midrun.http.client import Client, Json
-from midrun.queue.codec import dumps
+from midrun.client.blocking import Client, Json
+from midrun.model.codec import dumps
+from midrun.model.errors import InvalidMessageError
+from midrun.model.text import one_line
 from midrun.session import access
 from midrun.session.handle import SessionHandle
-from midrun.session.replay import replay
-from midrun.text import one_line
+from midrun.views.http.bodies import shown
+from midrun.views.replay import replay
 
 
 def sessions(

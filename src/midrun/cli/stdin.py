@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from midrun.errors import InvalidMessageError, MessageTooLargeError
-from midrun.queue.validation import MAX_TEXT_CHARS
+from midrun.model.errors import InvalidMessageError, MessageTooLargeError
+from midrun.model.validation import MAX_TEXT_CHARS
 
 
 def is_terminal() -> bool:

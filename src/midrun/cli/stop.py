@@ -6,7 +6,7 @@ import json
 
 from midrun.cli import options
 from midrun.cli.queue import print_messages
-from midrun.http.client import Client
+from midrun.client.blocking import Client
 
 
 def stop(url: options.Url = None, session: options.RemoteSession = None, as_json: options.Json = False) -> None:

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from midrun.errors import InvalidMessageError, NotFoundError, SessionStateError, StoreError
-from midrun.folder import FOLDER, private_folder
-from midrun.queue.store import Store
-from midrun.queue.stores import open_store
+from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError, StoreError
+from midrun.model.folder import FOLDER, private_folder
 from midrun.session.access import list_sessions
 from midrun.session.session import Session
+from midrun.store import open_store
+from midrun.store.base import Store
 
 _FILE = "sessions.db"
 

@@ -12,12 +12,12 @@ from typer import Argument, Exit, Option
 
 from midrun.cli import options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
-from midrun.errors import InvalidMessageError
-from midrun.folder import private_folder
+from midrun.model.errors import InvalidMessageError
+from midrun.model.folder import private_folder
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
-from midrun.session import wording
-from midrun.tui.launch import Host, Launch
-from midrun.tui.recall import Recall
+from midrun.views import wording
+from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.recall import Recall
 
 if TYPE_CHECKING:
     from midrun.session.handle import Status
@@ -72,7 +72,7 @@ def open_app(launch: Launch) -> None:
 
 
 async def _run(launch: Launch) -> tuple[Status, int]:
-    from midrun.tui.app import TerminalApp
+    from midrun.views.tui.app import TerminalApp
 
     recall_file = None
     with suppress(OSError):

@@ -9,9 +9,9 @@ from typer import Option
 
 from midrun.cli import options
 from midrun.cli.printer import Printer
-from midrun.errors import NotFoundError
-from midrun.http.client import Client, Json
-from midrun.session.events import ApprovalRequested, Idle
+from midrun.client.blocking import Client, Json
+from midrun.model.errors import NotFoundError
+from midrun.model.events import ApprovalRequested, Idle
 
 
 def watch(

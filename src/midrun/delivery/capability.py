@@ -24,10 +24,10 @@ from pydantic_graph import End
 
 from midrun.delivery.feed import Claim, Feed, claimed_ids
 from midrun.delivery.injection import DURABLE_REASON, Injector, resumes_response, retract
-from midrun.delivery.tasks import stop, uninterrupted
-from midrun.errors import LeaseLostError, StoreError
-from midrun.queue.message_queue import MessageQueue, reader_of
-from midrun.text import describe
+from midrun.model.errors import LeaseLostError, StoreError
+from midrun.model.tasks import stop, uninterrupted
+from midrun.model.text import describe
+from midrun.queue.message_queue import MessageQueue, lease_of
 
 if TYPE_CHECKING:
     from pydantic_ai.capabilities import AgentNode, NodeResult, WrapRunHandler
@@ -210,7 +210,7 @@ class PlainDelivery(Delivery):
     """Holds the lease for the length of one run, or does nothing if another run has it."""
 
     def __init__(self, queue: MessageQueue) -> None:
-        super().__init__(Feed(reader_of(queue), queue.telemetry_prefix))
+        super().__init__(Feed(lease_of(queue), queue.telemetry_prefix))
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         reader = self._feed.reader

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from pydantic_ai.messages import ModelMessage, UserContent, repair_messages
 
 from midrun.delivery.injection import ids_in, marked
-from midrun.delivery.tasks import uninterrupted
-from midrun.delivery.telemetry import DeliveryRecorder
-from midrun.queue import rules
-from midrun.queue.labels import Formatted, format_follow_up, format_steering
-from midrun.queue.message import QueuedMessage
-from midrun.queue.reader import Reader
-from midrun.queue.store import Rule, Transaction
+from midrun.model.labels import Formatted, format_follow_up, format_steering
+from midrun.model.message import QueuedMessage
+from midrun.model.tasks import uninterrupted
+from midrun.model.telemetry import DeliveryRecorder
+from midrun.queue.lease import Lease
+from midrun.rules import messages as rules
+from midrun.store.base import Rule, Transaction
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Feed:
     saves = False
     """Whether it needs to hear of a safe point at which nothing was answered."""
 
-    def __init__(self, reader: Reader, telemetry_prefix: str) -> None:
+    def __init__(self, reader: Lease, telemetry_prefix: str) -> None:
         self.reader = reader
         self.claims: list[Claim] = []
         self.history: list[ModelMessage] | None = None

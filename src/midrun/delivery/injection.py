@@ -19,8 +19,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 
-from midrun.queue.labels import Formatted
-from midrun.queue.message import Content
+from midrun.model.labels import Formatted
+from midrun.model.message import Content
 
 _IDS = "midrun_ids"
 

@@ -13,10 +13,10 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelRequest
 
 from midrun.delivery.injection import DURABLE_REASON, Injector, resumes_response
-from midrun.queue.labels import split_content
-from midrun.queue.message import Content
-from midrun.queue.store import logger
-from midrun.text import one_line
+from midrun.model.labels import split_content
+from midrun.model.message import Content
+from midrun.model.text import one_line
+from midrun.store.base import logger
 
 if TYPE_CHECKING:
     from pydantic_ai.capabilities import AgentNode, NodeResult, WrapRunHandler

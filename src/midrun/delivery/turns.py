@@ -14,11 +14,11 @@ from pydantic_ai.usage import RunUsage
 
 from midrun.delivery.capability import UNANSWERED, Delivery, is_pause
 from midrun.delivery.feed import Feed
-from midrun.delivery.tasks import uninterrupted
-from midrun.errors import MidrunError
-from midrun.queue.message import Content
-from midrun.queue.message_queue import MessageQueue, reader_of
-from midrun.text import describe
+from midrun.model.errors import MidrunError
+from midrun.model.message import Content
+from midrun.model.tasks import uninterrupted
+from midrun.model.text import describe
+from midrun.queue.message_queue import MessageQueue, lease_of
 
 OutputT = TypeVar("OutputT")
 
@@ -44,7 +44,7 @@ async def run_with_queue(
         The last run's result. Its `all_messages()` is the whole conversation.
     """
     options = {"deps": deps, "message_history": message_history, **run_kwargs}
-    feed = Feed(reader_of(queue), queue.telemetry_prefix)
+    feed = Feed(lease_of(queue), queue.telemetry_prefix)
     if not await feed.reader.acquire():
         return await agent.run(prompt, **options)
     turns = Turns(agent, feed, options)

@@ -1,1 +1,1 @@
-"""Messages, their states, batches and labels, and the stores that keep them. Private: import from `midrun`."""
+"""The queue that senders talk to, and the lease of its one reader."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from midrun.errors import InvalidMessageError
-from midrun.queue import rules
-from midrun.queue.message import (
+from midrun.model.errors import InvalidMessageError
+from midrun.model.message import (
     PENDING,
     PRIORITIES,
     SETTLED,
@@ -16,10 +15,11 @@ from midrun.queue.message import (
     Priority,
     QueuedMessage,
 )
-from midrun.queue.reader import Reader
-from midrun.queue.store import Store, Transaction, read_header
-from midrun.queue.stores import open_store
-from midrun.queue.validation import check_choice, checked_content, checked_session_id, draft
+from midrun.model.validation import check_choice, checked_content, checked_session_id, draft
+from midrun.queue.lease import Lease
+from midrun.rules import messages as rules
+from midrun.store import open_store
+from midrun.store.base import Store, Transaction, read_header
 
 DEFAULT_MAX_PENDING = 100
 
@@ -190,6 +190,6 @@ class MessageQueue:
             await self._store.close()
 
 
-def reader_of(queue: MessageQueue) -> Reader:
+def lease_of(queue: MessageQueue) -> Lease:
     """A new would-be reader of `queue`. It is no method, so that it stays out of the public API."""
-    return Reader(queue._store, queue._session)
+    return Lease(queue._store, queue._session)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from midrun.errors import NotFoundError, SessionStateError, StoreError
-from midrun.queue import rules
-from midrun.queue.message import PENDING, Content, QueuedMessage
-from midrun.queue.store import Store, Transaction, read_header
-from midrun.queue.validation import checked_content, checked_metadata
-from midrun.session import turn_rules
-from midrun.session.events import TurnEnded
+from midrun.model.errors import NotFoundError, SessionStateError, StoreError
+from midrun.model.events import TurnEnded
+from midrun.model.message import PENDING, Content, QueuedMessage
+from midrun.model.validation import checked_content, checked_metadata
+from midrun.rules import messages as rules
+from midrun.rules import turns as turn_rules
 from midrun.session.handle import SessionHandle, Status
+from midrun.store.base import Store, Transaction, read_header
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
@@ -56,7 +56,7 @@ def with_text(content: Content, text: str) -> Content:
     """`content` with what the sender wrote replaced, and its attachments kept."""
     if isinstance(content, str):
         return text
-    from midrun.queue.attached import name_of
+    from midrun.model.attached import name_of
 
     return [text, *filter(name_of, content)]
 

@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from midrun.errors import InvalidMessageError, StoreError
-from midrun.queue import rules
-from midrun.queue.header import Header, Outcome
-from midrun.queue.message import Content, DeliveryMode, QueuedMessage, evolve
+from midrun.model.errors import InvalidMessageError, StoreError
+from midrun.model.events import ApprovalRequested, Event, Gap, SubagentChanged, TurnEnded, Usage, Waiting
+from midrun.model.header import Header, Outcome
+from midrun.model.message import Content, DeliveryMode, QueuedMessage, evolve
+from midrun.model.validation import check_choice, checked_metadata, draft
 from midrun.queue.message_queue import MessageQueue
-from midrun.queue.store import Store, read_header
-from midrun.queue.validation import check_choice, checked_metadata, draft
-from midrun.session import turn_rules
-from midrun.session.events import ApprovalRequested, Event, Gap, SubagentChanged, TurnEnded, Usage, Waiting
+from midrun.rules import messages as rules
+from midrun.rules import turns as turn_rules
+from midrun.store.base import Store, read_header
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -164,7 +164,7 @@ class SessionHandle:
 
     async def history(self) -> list[ModelMessage]:
         """The conversation as last saved: what the model is given at its next request."""
-        from midrun.session.history import decode
+        from midrun.engine.history import decode
 
         return decode([body for _, body in await self._store.read(self.id, lambda tx: tx.read("history"))])
 

@@ -10,17 +10,17 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from midrun.delivery import telemetry
-from midrun.delivery.tasks import stop, uninterrupted
-from midrun.errors import LeaseLostError, StoreError
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING, reader_of
-from midrun.queue.store import logger
-from midrun.queue.stores import open_store
-from midrun.queue.validation import checked_session_id
+from midrun.engine.runner import Runner
+from midrun.model import telemetry
+from midrun.model.errors import LeaseLostError, StoreError
+from midrun.model.setup import Setup
+from midrun.model.tasks import stop, uninterrupted
+from midrun.model.validation import checked_session_id
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING, lease_of
 from midrun.session.access import delete_session, list_sessions
 from midrun.session.handle import SessionHandle, Status
-from midrun.session.runner import Runner
-from midrun.session.setup import Setup
+from midrun.store import open_store
+from midrun.store.base import logger
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
@@ -121,7 +121,7 @@ class SessionPool:
 
     async def _attend(self, session_id: str) -> None:
         queue = self.session(session_id).queue
-        reader = reader_of(queue)
+        reader = lease_of(queue)
         runner = Runner(self._setup, queue, reader)
         self._runners.add(runner)
         telemetry.running.add(1)

@@ -7,23 +7,23 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from midrun.delivery.tasks import stop, uninterrupted
-from midrun.errors import LeaseLostError, SessionStateError, StoreError
-from midrun.queue.message import new_id
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING, reader_of
-from midrun.queue.reader import Reader
-from midrun.queue.store import Watch, logger
-from midrun.queue.stores import open_store
-from midrun.session import turn_rules
-from midrun.session.events import Event, StoreTrouble
+from midrun.model.errors import LeaseLostError, SessionStateError, StoreError
+from midrun.model.events import Event, StoreTrouble
+from midrun.model.message import new_id
+from midrun.model.setup import Setup
+from midrun.model.tasks import stop, uninterrupted
+from midrun.model.text import describe
+from midrun.queue.lease import Lease
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING, lease_of
+from midrun.rules import turns as turn_rules
 from midrun.session.handle import SessionHandle
-from midrun.session.setup import Setup
-from midrun.text import describe
+from midrun.store import open_store
+from midrun.store.base import Watch, logger
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
 
-    from midrun.session.runner import Runner
+    from midrun.engine.runner import Runner
 
 _RETRY_SECONDS = 1.0
 
@@ -64,7 +64,7 @@ class Session(SessionHandle):
         self._task: asyncio.Task[None] | None = None
         self._watch: Watch | None = None
         self._first_event = 0
-        self._reader: Reader | None = None
+        self._reader: Lease | None = None
         self._runner: Runner | None = None
         self._working = asyncio.Lock()
         self._closing = self._has_closed = False
@@ -146,8 +146,8 @@ class Session(SessionHandle):
                 raise
             self._task = asyncio.create_task(self._serve(self._watch))
 
-    async def _acquire(self) -> Reader | None:
-        reader = reader_of(self.queue)
+    async def _acquire(self) -> Lease | None:
+        reader = lease_of(self.queue)
         if await reader.acquire():
             self._reader = reader
         return self._reader
@@ -172,14 +172,14 @@ class Session(SessionHandle):
                 self._report(error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _run_when_needed(self, reader: Reader, watch: Watch) -> None:
+    async def _run_when_needed(self, reader: Lease, watch: Watch) -> None:
         seen = -1
         while True:
             seen = (await watch.until(lambda h: h.has_work and h.version > seen and not self._closing)).version  # noqa: B023
             setup = await self._load()
             async with self._working:
                 if not self._closing:
-                    from midrun.session.runner import Runner
+                    from midrun.engine.runner import Runner
 
                     self._runner = self._runner or Runner(setup, self.queue, reader)
                     await self._runner.run_until_idle()

@@ -1,0 +1,1 @@
+"""The HTTP API from the caller's side. It loads no agent code."""

@@ -1,0 +1,1 @@
+"""The ready-made coding agent, its local model and its demo."""

@@ -1,0 +1,1 @@
+"""Runs turns and carries out effects. Nothing above it sees its state."""

@@ -1,0 +1,1 @@
+"""Plain data, and the helpers that every layer shares."""

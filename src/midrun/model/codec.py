@@ -1,0 +1,62 @@
+"""Messages as JSON: whole for a store, and summarised for listeners."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import Any
+
+from midrun.model.labels import split_content
+from midrun.model.message import Content, Metadata, QueuedMessage, message_from, queued_source
+from midrun.model.text import clip
+
+EVENT_TEXT_CHARS = 4_000
+
+_TIMES = ("created_at", "claimed_at", "settled_at")
+_SHOWN = ("id", "state", "priority", "delivery", "position", "interrupt", "subagent", "turn", "error")
+
+dumps = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat).encode
+_dump_text = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def dump_fields(message: QueuedMessage) -> str:
+    """Everything but the content, which is stored apart so that a change of state does not rewrite it."""
+    return dumps({name: value for name, value in vars(message).items() if name != "content"})
+
+
+def dump_content(content: Content) -> str:
+    if isinstance(content, str):
+        return _dump_text(content)
+    from midrun.model import attached
+
+    return attached.dump(content)
+
+
+def load_message(encoded_fields: str, encoded_content: str) -> QueuedMessage:
+    fields = json.loads(encoded_fields)
+    fields["metadata"] = Metadata(fields["metadata"])
+    for name in _TIMES:
+        if fields.get(name):
+            fields[name] = datetime.fromisoformat(fields[name])
+    if encoded_content.startswith('"'):
+        fields["content"] = json.loads(encoded_content)
+    else:
+        from midrun.model import attached
+
+        fields["content"] = attached.load(encoded_content)
+    return message_from(fields)
+
+
+def summary(message: QueuedMessage) -> dict[str, Any]:
+    """The message for a view: its text, and only the names of its attachments."""
+    text, attachments = split_content(message.content)
+    shown = {name: getattr(message, name) for name in _SHOWN}
+    return shown | {"source": queued_source(message), "text": text, "attachments": attachments}
+
+
+def dump_entry(body: str | QueuedMessage) -> str:
+    """An entry of a log. A message stands for the event that it changed."""
+    if isinstance(body, str):
+        return body
+    fields = summary(body)
+    return dumps({"type": "message", **fields, "text": clip(fields["text"], EVENT_TEXT_CHARS)})

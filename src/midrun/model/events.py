@@ -1,0 +1,197 @@
+"""What a session tells its listeners. Import it with `from midrun import events`.
+
+Later releases may add kinds of event, and fields to them: ignore what you do not know.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal
+
+from midrun.model.header import Outcome
+from midrun.model.message import Delivery, Priority, State
+
+__all__ = [
+    "ApprovalRequested",
+    "ApprovalResolved",
+    "Event",
+    "Gap",
+    "Idle",
+    "MessageChanged",
+    "StoreTrouble",
+    "SubagentChanged",
+    "TextDelta",
+    "ToolEnded",
+    "ToolProgress",
+    "ToolStarted",
+    "TurnEnded",
+    "TurnStarted",
+    "Usage",
+    "Waiting",
+]
+
+_KINDS: dict[str, type[Event]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    type: ClassVar[str] = "unknown"
+    """Its name in JSON."""
+    seq: int = 0
+    """Its number in the session. Pass the last one you saw as `after` to resume."""
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.type] = cls
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **vars(self)}
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Event:
+        kind = _KINDS.get(data["type"], Event)
+        return kind(**{each.name: data[each.name] for each in fields(kind) if each.name in data})
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageChanged(Event):
+    """A message was accepted, edited or moved, or changed state. `claimed` marks where it lands in the transcript."""
+
+    type = "message"
+    id: str
+    state: State
+    priority: Priority
+    text: str
+    """Cut to 4,000 characters."""
+    attachments: list[str] = field(default_factory=list)
+    source: str | None = None
+    delivery: Delivery = "queued"
+    position: int = 0
+    interrupt: bool = False
+    subagent: str | None = None
+    turn: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnStarted(Event):
+    type = "turn_started"
+    turn: int
+    resumed: bool = False
+    """Whether it goes on from where an earlier process left it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnded(Event):
+    type = "turn_ended"
+    turn: int
+    outcome: Outcome
+    output: Any = None
+    """The agent's answer, as JSON data."""
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Idle(Event):
+    """A turn ended and nothing is queued."""
+
+    type = "idle"
+    held: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextDelta(Event):
+    type = "text"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolStarted(Event):
+    type = "tool_started"
+    call_id: str
+    tool: str
+    summary: str
+    """One line, such as `shell: pytest`."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """Long values are cut."""
+    subagent: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolProgress(Event):
+    type = "tool_progress"
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolEnded(Event):
+    type = "tool_ended"
+    call_id: str
+    ok: bool
+    output: str
+    """Cut to 8,000 characters."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting(Event):
+    """What a steer sent now would have to wait for."""
+
+    type = "waiting"
+    on: Literal["model", "tool", "approval"]
+    summary: str
+    since: float
+    """As Unix time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage(Event):
+    """The session's totals so far. Cached tokens are part of the input tokens."""
+
+    type = "usage"
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    requests: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalRequested(Event):
+    type = "approval_requested"
+    id: str
+    tool: str
+    summary: str
+    args: dict[str, Any]
+    """In full."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalResolved(Event):
+    type = "approval_resolved"
+    id: str
+    approved: bool | None
+    """`None` if the turn moved on without an answer. The call did not run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubagentChanged(Event):
+    type = "subagent"
+    id: str
+    name: str
+    task: str
+    running: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap(Event):
+    """The listener fell so far behind that events were forgotten. Read the status and the queue afresh."""
+
+    type = "gap"
+    missed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreTrouble(Event):
+    """This process cannot use the store, so its turn has stopped. It keeps trying. This event is not stored."""
+
+    type = "store_trouble"
+    error: str

@@ -1,0 +1,34 @@
+"""A tool call in a few words, and its arguments and output at a size fit for an event."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from midrun.model.codec import dumps
+from midrun.model.text import clip, one_line
+
+EVENT_CHARS = 8_000
+
+_SHELL_NOTES = re.compile(r'(?m)^PID: \d+ .*\nOutput: .*\nStatus: .*\n{"pid": \d+, "exit_code": (-?\d+)}\s*\Z')
+_TELLING_ARGUMENTS = ("command", "pattern", "path", "task", "query", "url")
+
+
+def summarise(tool: str, args: dict[str, Any]) -> str:
+    candidates = [args.get(name) for name in _TELLING_ARGUMENTS] + list(args.values())
+    subject = next((value for value in candidates if isinstance(value, str) and value), None)
+    return one_line(f"{tool}: {subject}" if subject else tool, 120)
+
+
+def shown_output(output: str) -> str:
+    """A tool's result for people. The shell tool's notes to the model about an ended process become its exit code."""
+    head, tail = output[:-2_000], output[-2_000:]
+    return clip(head + _SHELL_NOTES.sub(r"exit code \1", tail), EVENT_CHARS)
+
+
+def clipped(args: dict[str, Any]) -> dict[str, Any]:
+    def cut(value: Any) -> Any:
+        text = value if isinstance(value, str) else dumps(value)
+        return value if len(text) <= EVENT_CHARS else clip(text, EVENT_CHARS)
+
+    return {name: cut(value) for name, value in args.items()}

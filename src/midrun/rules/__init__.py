@@ -1,0 +1,1 @@
+"""Every change of state, as a function over one session's transaction."""

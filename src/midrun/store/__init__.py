@@ -1,0 +1,31 @@
+"""The stores, chosen by URL."""
+
+from __future__ import annotations
+
+from midrun.model.errors import StoreError, needs_extra
+from midrun.store.base import Store
+
+
+def open_store(url: str | None, *, lease: float | None = None, events: bool = True) -> Store:
+    """The store at `url`. Nothing is connected to, or created, until it is used.
+
+    Args:
+        url: `None` or `memory`, `sqlite:///FILE`, or `postgresql://…`.
+        lease: Seconds before a silent Postgres worker's sessions are taken over.
+        events: Whether anyone could listen to a memory store's events.
+    """
+    if url is None or url == "memory":
+        from midrun.store.memory import MemoryStore
+
+        return MemoryStore(events=events)
+    scheme, _, rest = str(url).partition("://")
+    if scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
+        with needs_extra("sqlite"):
+            from midrun.store.sqlite import SqliteStore
+        return SqliteStore(rest[1:])
+    if scheme.lower() in ("postgres", "postgresql"):
+        with needs_extra("postgres"):
+            from midrun.store.postgres import PostgresStore
+        return PostgresStore(f"postgresql://{rest}", lease)
+    # The URL is left out, since it may hold a password.
+    raise StoreError("the store must be memory, sqlite:///FILE (four slashes for an absolute path) or postgresql://…")

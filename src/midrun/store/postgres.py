@@ -1,0 +1,227 @@
+"""The Postgres store.
+
+A transaction reads without locks and commits in one statement, on condition that the session is still at
+the version it read; otherwise its rule runs again. Notifications are only hints: polling alone is correct.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import cache
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from midrun.model.errors import StoreError
+from midrun.model.header import Header
+from midrun.store.base import Rule, Store, Watch, logger
+from midrun.store.postgres_link import FAILURES, Address, Link
+from midrun.store.rows import RowTransaction, session_row
+
+T = TypeVar("T")
+
+DEFAULT_LEASE = 15.0
+_POLL_SECONDS = 1.0
+_POOLED_POLL_SECONDS = 0.2
+_PRUNE_SECONDS = 600.0
+
+
+class _Transaction(RowTransaction):
+    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool, updated: float) -> None:
+        super().__init__(session, Header.load(encoded_header))
+        self.fetched = False
+        self.updated = updated
+        self._link = link
+        self._leased = leased
+        self._encoded_header = encoded_header
+
+    async def fetch(self, query: str, *args: Any) -> Sequence[Sequence[Any]]:
+        self.fetched = True
+        return await self._link.fetch(query, self.session, *args)
+
+    def leased(self) -> bool:
+        return self._leased
+
+    async def outdated(self) -> bool:
+        """Whether its reads may have seen two versions of the session."""
+        return self.fetched and (await self._link.header(self.session))[0] != self._encoded_header
+
+
+async def _apply(link: Link, session: str, rule: Rule[T], args: tuple[Any, ...]) -> tuple[_Transaction, T]:
+    """Run `rule`, committing nothing. Its error counts only if it saw a single version of the session."""
+    while True:
+        tx = _Transaction(link, session, *await link.header(session))
+        try:
+            return tx, await rule(tx, *args)
+        except Exception as error:
+            if isinstance(error, StoreError) or not await tx.outdated():
+                raise
+
+
+@cache
+def _side_loop() -> asyncio.AbstractEventLoop:
+    """Serves the callers that have no loop, or must not use theirs."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="midrun-postgres", daemon=True).start()
+    return loop
+
+
+class PostgresStore(Store):
+    def __init__(self, url: str, lease: float | None) -> None:
+        super().__init__()
+        self.lease = lease or DEFAULT_LEASE
+        self._address = Address(url)
+        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._turns = WeakValueDictionary[tuple[Link, str], asyncio.Lock]()
+        self._upkeep: asyncio.Task[None] | None = None
+        self._renewed = time.monotonic()
+        self._hinted: set[str] = set()
+        self._hint = asyncio.Event()
+
+    async def transact(self, session: str, rule: Rule[T], *args: Any) -> T:
+        link = self._link()
+        turn = self._turns.setdefault((link, session), asyncio.Lock())
+        waiting_since = time.monotonic()
+        async with turn:  # Callers in one process take turns, and so never conflict with each other.
+            if link.failure and link.failure[0] > waiting_since:
+                raise link.failure[1]  # Each caller in line would otherwise wait for its own time-out.
+            while True:
+                tx, result = await _apply(link, session, rule, args)
+                if not tx.dirty:
+                    if not await tx.outdated():
+                        return result
+                    continue
+                changes = tx.changes()
+                if await link.commit(((*session_row(session, tx.header), tx.updated), changes)):
+                    self._publish(session, tx.header, tx.moved)
+                    return result
+
+    async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
+        link = self._link()
+        for tries_left in (2, 1, 0):  # A busy session must not starve its listeners.
+            tx, result = await _apply(link, session, rule, args)
+            if not tries_left or not await tx.outdated():
+                break
+        return result
+
+    def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:
+        return asyncio.run_coroutine_threadsafe(self.transact(session, rule, *args), _side_loop()).result()
+
+    async def sessions(self, limit: int) -> list[tuple[str, float, Header]]:
+        rows = await self._link().fetch("sessions", limit)
+        return [(session, updated, Header.load(header)) for session, updated, header in rows]
+
+    async def unattended(self, limit: int) -> list[str]:
+        return [session for (session,) in await self._link().fetch("unattended", limit)]
+
+    async def depth(self) -> int:
+        return int((await self._link().fetch("depth"))[0][0])
+
+    async def delete(self, session: str, version: int) -> bool:
+        return bool(await self._link().fetch("delete_session", session, version, timeout=60))
+
+    async def prune(self, before: datetime) -> None:
+        for query in ("prune_messages", "prune_entries"):
+            await self._link().fetch(query, before.timestamp(), timeout=_PRUNE_SECONDS)
+
+    async def close(self) -> None:
+        if self._upkeep and not self._upkeep.done():
+            self._upkeep.get_loop().call_soon_threadsafe(self._upkeep.cancel)
+            self._upkeep = None
+        links, self._links = self._links, {}
+        for loop, link in links.items():
+            if loop.is_running():
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(link.close(), loop))
+
+    def cut_off(self) -> bool:
+        return time.monotonic() - self._renewed > self.lease
+
+    @contextmanager
+    def watch(self, session: str) -> Iterator[Watch]:
+        with super().watch(session) as watch:
+            self._link()
+            yield watch
+
+    def _link(self) -> Link:
+        loop = asyncio.get_running_loop()
+        if (link := self._links.get(loop)) is None:
+            link = Link(self._address, self.name, self.lease)
+            self._links = {other: kept for other, kept in self._links.items() if not other.is_closed()} | {loop: link}
+        if self._needs_upkeep() and (not self._upkeep or self._upkeep.done()):
+            self._renewed, self._hint = time.monotonic(), asyncio.Event()
+            self._upkeep = asyncio.create_task(self._keep_up(link))
+        return link
+
+    def _needs_upkeep(self) -> bool:
+        return bool(self.leases or self._watches or self.on_work)
+
+    async def _keep_up(self, link: Link) -> None:
+        helpers = [asyncio.create_task(self._follow(link))]
+        if not self._address.pooled:
+            helpers.append(asyncio.create_task(self._listen(link)))
+        try:
+            while self._needs_upkeep():
+                await self._renew(link)
+                await asyncio.sleep(min(self.lease / 4, _POLL_SECONDS))
+        finally:
+            for helper in helpers:
+                helper.cancel()
+
+    async def _renew(self, link: Link) -> None:
+        started, leases = time.monotonic(), dict(self.leases)
+        if leases and started - self._renewed < self.lease / 4:
+            return
+        try:
+            if leases:
+                await link.fetch("renew", list(leases.values()), list(leases), self.lease)
+            self._renewed = started
+        except StoreError as error:
+            logger.warning("could not renew leases: %s", error)
+
+    async def _follow(self, link: Link) -> None:
+        """Read the watched sessions that were hinted at, and every so often all of them."""
+        interval = _POOLED_POLL_SECONDS if self._address.pooled else _POLL_SECONDS
+        next_poll = 0.0
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(next_poll - time.monotonic()):
+                    await self._hint.wait()
+            self._hint.clear()
+            sessions, self._hinted = self._hinted, set()
+            if time.monotonic() >= next_poll:
+                sessions, next_poll = set(self._watches), time.monotonic() + interval
+            known = {
+                session: min(watch.header.version if watch.header else 0 for watch in watches)
+                for session in sessions
+                if (watches := self._watches.get(session))
+            }
+            if known:
+                with suppress(StoreError):  # The next poll makes up for it.
+                    for session, header in await link.fetch("changed", list(known), list(known.values())):
+                        self._publish(session, Header.load(header))
+
+    async def _listen(self, link: Link) -> None:
+        while True:
+            with suppress(*FAILURES):
+                connection = await link.connect()
+                try:
+                    await connection.add_listener("midrun", self._notified)
+                    while not connection.is_closed():
+                        await asyncio.sleep(_POLL_SECONDS)
+                finally:
+                    connection.terminate()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _notified(self, connection: object, pid: int, channel: str, payload: object) -> None:
+        sender, *changed = str(payload).split(" ")
+        for word in changed if sender != self.name else ():
+            session = word.removeprefix("!")  # The mark of one that has work and no reader.
+            if session != word and self.on_work:
+                self.on_work(session)
+            if session in self._watches:
+                self._hinted.add(session)
+                self._hint.set()

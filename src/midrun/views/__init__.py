@@ -1,0 +1,1 @@
+"""Ways to watch and talk to a session. They know only `SessionAPI`."""

@@ -1,0 +1,128 @@
+"""Turns a session's events into the transcript's entries."""
+
+from __future__ import annotations
+
+import re
+
+from midrun.model import events
+from midrun.model.tool_text import clipped
+from midrun.views import wording
+from midrun.views.tui.entries import Answer, Landing, Note, ToolCall
+from midrun.views.tui.transcript import Transcript
+
+_SPLIT_CHARS = 2_000
+"""A longer answer is split between paragraphs, since its last entry is laid out again as each word arrives."""
+_PLAIN_CHARS = 20_000
+"""An answer that offers no such place goes on as plain text."""
+_FENCE_OR_BREAK = re.compile(r"^ {0,3}(```|~~~)|\n\n(?=[^\s\d*+-])", re.MULTILINE)
+
+
+class Narrator:
+    def __init__(self, transcript: Transcript) -> None:
+        self.last_answer = ""
+        self._transcript = transcript
+        self._landings: dict[str, Landing] = {}
+        self._tools: dict[str, ToolCall] = {}
+        self._approvals: dict[str, ToolCall] = {}
+
+    def tell(self, event: events.Event) -> None:
+        add, changed = self._transcript.add, self._transcript.changed
+        match event:
+            case events.TextDelta():
+                self._text(event.text)
+            case events.MessageChanged():
+                self._message(event)
+            case events.ToolStarted():
+                add(self._tools.setdefault(event.call_id, ToolCall(event)))
+            case events.ToolProgress() if tool := self._tools.get(event.call_id):
+                tool.add_progress(event.text)
+                changed(tool)
+            case events.ToolEnded() if tool := self._tools.pop(event.call_id, None):
+                tool.ok, tool.output = event.ok, event.output
+                changed(tool)
+            case events.ApprovalRequested():
+                self._ask(event)
+            case events.ApprovalResolved() if tool := self._approvals.pop(event.id, None):
+                tool.asked = None
+                if tool not in self._tools.values():
+                    tool.ok = bool(event.approved)
+                changed(tool)
+                self._show_next_approval()
+            case events.SubagentChanged():
+                add(Note(f"◆ subagent {event.id[:8]}{f': {event.task}' if event.running else ' ended'}", "cyan"))
+            case events.TurnEnded():
+                self._turn_ended(event)
+            case events.StoreTrouble():
+                add(Note(f"✗ {event.error}", "red"))
+
+    def end_tools(self) -> None:
+        for call_id in list(self._tools):
+            self.tell(events.ToolEnded(call_id=call_id, ok=False, output="interrupted"))
+
+    def _ask(self, asked: events.ApprovalRequested) -> None:
+        """Open up the call that is asked about, at the end of the transcript where it can be read."""
+        waiting = (tool for tool in self._tools.values() if tool.started.args == clipped(asked.args))
+        tool = next((tool for tool in waiting if tool.started.tool == asked.tool and not tool.asked), None)
+        tool = tool or ToolCall(events.ToolStarted(call_id=asked.id, tool=asked.tool, summary=asked.summary))
+        tool.asked, self._approvals[asked.id] = asked, tool
+        self._transcript.move_to_end(tool)
+        self._show_next_approval()
+
+    def _show_next_approval(self) -> None:
+        if tool := next(iter(self._approvals.values()), None):
+            self._transcript.move_to_end(tool)
+
+    def _message(self, message: events.MessageChanged) -> None:
+        if landing := self._landings.pop(message.id, None):
+            landing.message = message
+            self._transcript.changed(landing)
+        elif message.state in ("claimed", "delivered"):
+            self._transcript.add(landing := Landing(message))
+        if landing and message.state == "claimed":
+            self._landings[message.id] = landing
+        if message.state == "withdrawn" and message.subagent and message.error:
+            self._transcript.add(Note(f"✗ not delivered, since {message.error}: {message.text}", "yellow"))
+
+    def _text(self, text: str) -> None:
+        entries = self._transcript.entries
+        if not (entries and isinstance(answer := entries[-1], Answer)):
+            self._transcript.add(answer := Answer())
+        answer.text += text
+        while len(answer.text) > _SPLIT_CHARS:
+            self._transcript.changed(answer)
+            cut = _last_break(answer.text[:_PLAIN_CHARS]) if answer.is_markdown else 0
+            if not cut and answer.is_markdown and len(answer.text) <= _PLAIN_CHARS:
+                break
+            rest = Answer(is_markdown=bool(cut))
+            if not cut:
+                answer.is_markdown = rest.spaced = False
+                cut = answer.text.rfind("\n", 0, _SPLIT_CHARS) + 1 or _SPLIT_CHARS
+            answer.text, rest.text = answer.text[:cut].removesuffix("\n"), answer.text[cut:]
+            self._transcript.add(answer := rest)
+        self._transcript.changed(answer)
+
+    def _turn_ended(self, ended: events.TurnEnded) -> None:
+        self.end_tools()
+        entries = self._transcript.entries
+        if ended.outcome == "failed":
+            self._transcript.add(Note(f"✗ The turn failed. {ended.error}", "red"))
+        elif ended.outcome != "answered":
+            self._transcript.add(Note(f"■ {ended.outcome}", "yellow"))
+        else:
+            self.last_answer = wording.answer(ended.output)
+            if not isinstance(ended.output, str):
+                self._transcript.add(Answer(is_markdown=False))
+                self._text(self.last_answer)
+            elif not any(isinstance(entry, Answer) for entry in entries[-3:]):
+                self._text(self.last_answer)
+
+
+def _last_break(text: str) -> int:
+    """Where the last paragraph starts that is in no list or code block, or 0."""
+    cut, fence = 0, None
+    for match in _FENCE_OR_BREAK.finditer(text):
+        if match[1] and fence in (None, match[1]):
+            fence = None if fence else match[1]
+        elif not fence:
+            cut = match.end()
+    return cut

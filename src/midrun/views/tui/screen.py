@@ -1,0 +1,149 @@
+"""The app's screen: it follows the session's events and draws. What the user can do is in `app.py`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import aclosing, suppress
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from midrun.model import events
+from midrun.model.errors import StoreError
+from midrun.model.text import printable
+from midrun.session import access
+from midrun.views.replay import replay
+from midrun.views.tui import bars
+from midrun.views.tui.bars import Bar, Key
+from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.mirror import Mirror
+from midrun.views.tui.narrator import Narrator
+from midrun.views.tui.prompt import Prompt
+from midrun.views.tui.queue_panel import QueuePanel
+from midrun.views.tui.recall import Recall
+from midrun.views.tui.transcript import Transcript
+
+
+class MainScreen(Screen[None]):
+    AUTO_FOCUS = "Prompt"
+    DEFAULT_CSS = """
+    MainScreen {
+        overflow: hidden;
+        Transcript { height: 1fr; margin: 0 1; }
+        Bar { height: auto; padding: 0 1; display: none; text-wrap: nowrap; text-overflow: ellipsis; }
+        Bar.wraps { text-wrap: wrap; max-height: 3; }
+        QueuePanel { border-top: solid ansi_bright_black; border-title-color: ansi_default; }
+        QueuePanel:focus { border-top: heavy ansi_cyan; }
+        Prompt { height: auto; max-height: 8; padding: 0 1; border: round ansi_bright_black; scrollbar-size: 1 1; }
+        Prompt:focus { border: round ansi_cyan; }
+        Prompt > .text-area--cursor { color: ansi_default; background: ansi_default; text-style: reverse; }
+        Prompt > .text-area--selection { color: ansi_default; background: ansi_default; text-style: reverse; }
+        Prompt > .text-area--placeholder { color: ansi_default; text-style: dim; }
+    }
+    """
+
+    def __init__(self, launch: Launch, host: Host, recall: Recall) -> None:
+        super().__init__()
+        self.mirror = Mirror()
+        self.transcript, self.panel, self.prompt = Transcript(), QueuePanel(), Prompt(recall)
+        self.narrator = Narrator(self.transcript)
+        self.notice, self.draft_hint = Bar(classes="wraps"), Bar(classes="wraps")
+        self._subagents, self._approval, self._status, self._keys = Bar(), Bar(), Bar(), Bar()
+        self._launch = launch
+        self._host = host
+        self._redraw_due = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self.transcript, self._subagents, self.panel, self._approval, self.notice)
+        yield from (self.prompt, self.draft_hint, self._status, self._keys)
+
+    def on_mount(self) -> None:
+        self._redraw()
+        self.set_interval(1, self.redraw)
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_descendant_focus(self) -> None:
+        self.redraw()
+
+    def on_queue_panel_chosen(self) -> None:
+        self.redraw()
+
+    def say(self, text: str, style: str = "yellow") -> None:
+        """Show a line above the input until the next action."""
+        self.notice.show(Text.assemble((printable(text), style)))
+
+    async def follow(self) -> None:
+        """Show the host's session from its start, and keep up with it."""
+        self.workers.cancel_group(self, "follow")
+        after = await self._load()
+        self.run_worker(self._keep_up(after), group="follow")
+
+    async def _load(self) -> int:
+        status, messages, history = await access.snapshot(self._host.session)
+        self.mirror, self.narrator = Mirror(status, messages), Narrator(self.transcript)
+        self.transcript.clear()
+        for event in replay(map(json.loads, history)):
+            self.narrator.tell(event)
+        if not self.mirror.running:
+            self.narrator.end_tools()
+        for approval in status.approvals:
+            self.narrator.tell(approval)
+        self.redraw()
+        return status.last_event
+
+    async def _keep_up(self, after: int) -> None:
+        async with aclosing(self._host.session.events(after)) as listener:
+            async for event in listener:
+                if isinstance(event, events.Gap):
+                    with suppress(StoreError):
+                        after = await self._load()
+                elif event.seq > after or isinstance(event, events.StoreTrouble):
+                    self.mirror.apply(event)
+                    self.narrator.tell(event)
+                    self.redraw()
+
+    def redraw(self) -> None:
+        if not self._redraw_due:  # Once for a whole burst of events.
+            self._redraw_due = True
+            self.call_later(self._redraw)
+
+    def _redraw(self) -> None:
+        self._redraw_due = False
+        mirror, width = self.mirror, self.app.size.width - 2
+        self.panel.follow(mirror)
+        if self.focused is not self.prompt and not self.panel.rows:
+            self.set_focus(self.prompt)
+        self._subagents.show(bars.subagents(mirror))
+        self._approval.show(bars.approval(mirror, width))
+        self._status.show(bars.status(mirror, self._launch.model, not self._host.setup.done(), self._host.url, width))
+        self._keys.show(bars.keys(self._offered_keys(), width))
+        title = "editing a queued message" if self.panel.editing_id else None
+        if self.prompt.border_title != title:
+            self.prompt.border_title = title
+        self.prompt.placeholder = "Type to redirect it" if mirror.busy else "Type a task, or /help"
+
+    def _offered_keys(self) -> Iterator[Key]:
+        """The keys that apply now, the most useful first."""
+        if self.focused is self.panel:
+            yield from self.panel.offered_keys()
+            return
+        if self.panel.editing_id:
+            yield from (("Enter", "save", "app.enter"), ("Esc", "leave it as it was", "app.cancel"))
+            return
+        if self.mirror.can_resume:
+            yield "^R", "resume", "app.resume"
+        queue = [("Tab", "queue", "app.choose_next")] * bool(self.panel.rows)
+        if not self.mirror.busy:
+            yield from (("Enter", "send", "app.enter"), *queue, ("^J", "new line", "app.new_line"))
+            yield from (("↑", "recall", "app.recall"), ("/help", "keys", "app.help"), ("^Q", "quit", "app.quit"))
+            return
+        if self._launch.enter == "steer":
+            yield from (("Enter", "steer", "app.enter"), ("Alt+Enter", "then", "app.send('follow_up')"))
+        else:
+            yield from (("Enter", "then", "app.enter"), ("^T", "steer", "app.send('steer')"))
+        yield from (("^G", "now", "app.send('steer', True)"), *queue, ("Esc", "cancel", "app.cancel"))
+        yield from (("^C", "stop", "app.stop"), ("^O", "unfold", "app.fold"), ("^Q", "quit", "app.quit"))

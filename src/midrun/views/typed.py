@@ -1,0 +1,65 @@
+"""What a typed line asks for. `midrun run` and the terminal app read lines the same way."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from midrun.model.errors import InvalidMessageError
+
+if TYPE_CHECKING:
+    from midrun.session.handle import Mode
+
+_COMMAND = re.compile(r"/([a-z][\w-]*|\?|)(?:\s+|$)", re.IGNORECASE)
+_SENDING = ("steer", "then", "now", "to")
+
+
+@dataclass(frozen=True)
+class Say:
+    text: str
+    mode: Mode
+    interrupt: bool = False
+    subagent: str | None = None
+    """A subagent's id, or its start."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """Any other slash command, known or not. It never reaches the model."""
+
+    name: str
+    argument: str
+
+
+def parse(line: str, mode: Mode) -> Say | Command:
+    """Read `line`, which is sent in `mode` unless it says otherwise. A path such as `/tmp/a.png` is no command."""
+    line = line.replace("\r\n", "\n").lstrip("\ufeff")
+    start = line.lstrip()
+    if start.startswith(">>") and not start.startswith(">>>"):  # Three are a pasted Python prompt.
+        return Say(start[2:].strip(), "steer")
+    if start.startswith("//") and _COMMAND.match(start, 1) and start[2:3].strip():
+        return Say(start[1:].rstrip(), mode)
+    if not (command := _COMMAND.match(start)):
+        return Say((line.strip("\n") if "\n" in start.rstrip() else start).rstrip(), mode)
+    name, rest = command[1].lower(), start[command.end() :].rstrip()
+    if name not in _SENDING:
+        return Command(name, rest)
+    subagent = None
+    if name == "to":
+        subagent, rest, *_ = [*rest.split(maxsplit=1), "", ""]
+    if not rest:
+        raise InvalidMessageError(f"/{name} needs {'a subagent and ' * (name == 'to')}some text after it")
+    return Say(rest, "follow_up" if name == "then" else "steer", name == "now", subagent)
+
+
+def unknown(command: Command) -> InvalidMessageError:
+    return InvalidMessageError(f"/{command.name} is no command: see /help, or start with // to send it as text")
+
+
+def choose(wanted: str, ids: list[str], what: str) -> str:
+    """The one id that is, or starts with, `wanted`."""
+    found = [id for id in ids if id == wanted] or [id for id in ids if id.lower().startswith(wanted.lower())]
+    if len(found) != 1 or not wanted:
+        raise InvalidMessageError(f"{wanted!r} matches {len(found)} {what}s, not one")
+    return found[0]

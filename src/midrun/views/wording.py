@@ -1,0 +1,79 @@
+"""The words that every view uses for a message, a wait and a cost."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from midrun.model.events import MessageChanged, Usage, Waiting
+
+if TYPE_CHECKING:
+    from midrun.session.handle import Status
+
+REPLAYED = "replayed-"
+"""Starts the id of a message read back from the history, whose label is part of its text."""
+
+
+def kind(message: MessageChanged) -> str:
+    if message.subagent:
+        return f"steer to {message.subagent[:8]}"
+    return "interrupt" if message.interrupt else "steer" if message.priority == "steering" else "follow-up"
+
+
+def heading(message: MessageChanged) -> str:
+    """As in `steer via slack`."""
+    if message.id.startswith(REPLAYED):
+        return "user"
+    if message.delivery == "started":
+        return f"via {message.source}" if message.source else "you"
+    return f"{kind(message)} via {message.source}" if message.source else kind(message)
+
+
+def body(message: MessageChanged) -> str:
+    return " ".join(filter(None, [message.text, *(f"[{name}]" for name in message.attachments)]))
+
+
+def answer(output: object) -> str:
+    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+
+
+def waits_for(message: MessageChanged, waiting: Waiting | None, now: float) -> str:
+    """As in `after shell: pytest, 12 s`."""
+    if message.state == "held":
+        return "until resumed"
+    if message.state == "claimed":
+        return "the model has it"
+    if message.subagent:
+        return "its next request"
+    if message.priority == "follow_up":
+        return "after this turn"
+    if message.interrupt or waiting is None:
+        return "next"
+    what = f"approval of {waiting.summary}" if waiting.on == "approval" else waiting.summary
+    return f"after {what}, {duration(now - waiting.since)}"
+
+
+def duration(seconds: float) -> str:
+    return f"{max(seconds, 0):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def tokens(usage: Usage) -> str:
+    """As in `12.3k in, 85% cached, 410 out`."""
+    cached = f"{usage.cached_tokens / usage.input_tokens:.0%}" if usage.input_tokens else "0%"
+    return f"{_short(usage.input_tokens)} in, {cached} cached, {_short(usage.output_tokens)} out"
+
+
+def left_over(status: Status) -> str:
+    """What a session that is not running has yet to do, or nothing."""
+    waiting = status.queued + status.held
+    if waiting:
+        return f"{count(waiting, 'message')} {'waiting' if status.queued else 'held'}"
+    return "" if status.state == "idle" else "an unfinished turn"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _short(number: int) -> str:
+    return str(number) if number < 1_000 else f"{number / 1e3:.1f}k" if number < 1e6 else f"{number / 1e6:.1f}M"
