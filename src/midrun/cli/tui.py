@@ -20,7 +20,7 @@ from midrun.views.tui.launch import Host, Launch
 from midrun.views.tui.recall import Recall
 
 if TYPE_CHECKING:
-    from midrun.session.handle import Status
+    from midrun.model.status import Status
 
 
 def tui(

@@ -19,7 +19,7 @@ from midrun.engine.observer import Observer
 from midrun.engine.saving_feed import HandOverError, SavingFeed
 from midrun.model import telemetry
 from midrun.model.errors import LeaseLostError, MidrunError, StoreError
-from midrun.model.header import Outcome
+from midrun.model.message import Outcome
 from midrun.model.setup import Setup
 from midrun.model.tasks import in_background
 from midrun.model.text import clip, describe

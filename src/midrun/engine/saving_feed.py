@@ -22,9 +22,8 @@ from midrun.delivery.feed import Claim, Feed, claimed_ids
 from midrun.engine import history
 from midrun.model import events
 from midrun.model.errors import LeaseLostError, StoreError
-from midrun.model.header import Outcome
 from midrun.model.labels import format_opening
-from midrun.model.message import QueuedMessage
+from midrun.model.message import Outcome, QueuedMessage
 from midrun.model.text import clip
 from midrun.queue.lease import Lease
 from midrun.rules import messages as rules

@@ -13,7 +13,7 @@ from midrun.model.text import clip
 EVENT_TEXT_CHARS = 4_000
 
 _TIMES = ("created_at", "claimed_at", "settled_at")
-_SHOWN = ("id", "state", "priority", "delivery", "position", "interrupt", "subagent", "turn", "error")
+_SHOWN = ("id", "state", "speaker", "priority", "delivery", "position", "interrupt", "subagent", "turn", "error")
 
 dumps = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat).encode
 _dump_text = json.JSONEncoder(ensure_ascii=False).encode
@@ -35,6 +35,8 @@ def dump_content(content: Content) -> str:
 def load_message(encoded_fields: str, encoded_content: str) -> QueuedMessage:
     fields = json.loads(encoded_fields)
     fields["metadata"] = Metadata(fields["metadata"])
+    if fields["metadata"].get("source") is not None:  # Format 1 did not store the speaker.
+        fields["speaker"] = "outside"
     for name in _TIMES:
         if fields.get(name):
             fields[name] = datetime.fromisoformat(fields[name])

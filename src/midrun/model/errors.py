@@ -27,7 +27,7 @@ class MessageTooLargeError(InvalidMessageError):
 
 
 class NotFoundError(MidrunError, LookupError):
-    """There is no such message, session, approval or subagent."""
+    """There is no such message, session, approval, question, effect or subagent."""
 
     code = "not_found"
 
@@ -48,6 +48,12 @@ class SessionStateError(MidrunError, RuntimeError):
     """The session is not in the state that the request needs, such as the expected turn."""
 
     code = "session_state"
+
+
+class DamagedError(SessionStateError):
+    """Something stored for this one session cannot be read. The session can still be deleted."""
+
+    code = "damaged"
 
 
 class StoreError(MidrunError, RuntimeError):

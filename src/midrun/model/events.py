@@ -5,19 +5,22 @@ Later releases may add kinds of event, and fields to them: ignore what you do no
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from midrun.model.header import Outcome
-from midrun.model.message import Delivery, Priority, State
+from midrun.model.message import Delivery, Outcome, Priority, Speaker, State
 
 __all__ = [
     "ApprovalRequested",
     "ApprovalResolved",
+    "EffectFailed",
     "Event",
     "Gap",
     "Idle",
     "MessageChanged",
+    "QuestionAnswered",
+    "QuestionAsked",
     "StoreTrouble",
     "SubagentChanged",
     "TextDelta",
@@ -46,10 +49,18 @@ class Event:
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type, **vars(self)}
 
+    def fields(self) -> dict[str, Any]:
+        """What it says, without its kind and number."""
+        return {name: value for name, value in vars(self).items() if name != "seq"}
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        """An event of this kind, from those of `data`'s fields that it has."""
+        return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
+
     @staticmethod
     def from_json(data: dict[str, Any]) -> Event:
-        kind = _KINDS.get(data["type"], Event)
-        return kind(**{each.name: data[each.name] for each in fields(kind) if each.name in data})
+        return _KINDS.get(data["type"], Event).of(data)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +74,7 @@ class MessageChanged(Event):
     text: str
     """Cut to 4,000 characters."""
     attachments: list[str] = field(default_factory=list)
+    speaker: Speaker = "user"
     source: str | None = None
     delivery: Delivery = "queued"
     position: int = 0
@@ -71,13 +83,17 @@ class MessageChanged(Event):
     turn: int | None = None
     error: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.source is not None:  # Format 1 did not store the speaker.
+            object.__setattr__(self, "speaker", "outside")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TurnStarted(Event):
     type = "turn_started"
     turn: int
     resumed: bool = False
-    """Whether it goes on from where an earlier process left it."""
+    """Whether it goes on from where an earlier process, or a failure, left it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +153,8 @@ class Waiting(Event):
     """What a steer sent now would have to wait for."""
 
     type = "waiting"
-    on: Literal["model", "tool", "approval"]
+    on: Literal["model", "tool", "approval", "question", "background"]
+    """With `background` the model is idle until a background tool or subagent ends, so a steer goes at once."""
     summary: str
     since: float
     """As Unix time."""
@@ -162,6 +179,10 @@ class ApprovalRequested(Event):
     summary: str
     args: dict[str, Any]
     """In full."""
+    call_id: str | None = None
+    """As in the call's `ToolStarted`."""
+    expires: float | None = None
+    """When it is refused for want of an answer, as Unix time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +191,46 @@ class ApprovalResolved(Event):
     id: str
     approved: bool | None
     """`None` if the turn moved on without an answer. The call did not run."""
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionAsked(Event):
+    """A tool waits for a person's answer, or for a result from outside. Give either with `reply`."""
+
+    type = "question_asked"
+    id: str
+    tool: str
+    summary: str
+    args: dict[str, Any]
+    kind: Literal["question", "result"] = "result"
+    questions: list[dict[str, Any]] = field(default_factory=list)
+    """From `AskUser`: each has a `header`, a `question`, `multi_select`, and `options` with a `label` each."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """What the tool gave to `CallDeferred`."""
+    call_id: str | None = None
+    expires: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionAnswered(Event):
+    type = "question_answered"
+    id: str
+    answered: bool
+    """`False` if its time ran out, or the turn moved on."""
+    value: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EffectFailed(Event):
+    """Something that the session owed was given up. It stays in the outbox, where it can be tried again."""
+
+    type = "effect_failed"
+    id: str
+    kind: str
+    target: str
+    state: Literal["failed", "expired"]
+    error: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +244,10 @@ class SubagentChanged(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Gap(Event):
-    """The listener fell so far behind that events were forgotten. Read the status and the queue afresh."""
+    """The listener fell so far behind that events were forgotten, or the session was made anew.
+
+    Read the status and the queue afresh.
+    """
 
     type = "gap"
     missed: int

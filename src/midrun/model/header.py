@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from midrun.model.message import LANES, Lane, Priority, State
-
-Outcome: TypeAlias = Literal["answered", "cancelled", "stopped", "failed"]
+from midrun.model.message import LANES, Lane, Outcome, Priority, State
 
 
 def _no_messages() -> dict[State, dict[Lane, int]]:

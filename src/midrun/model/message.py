@@ -18,6 +18,9 @@ Priority: TypeAlias = Literal["steering", "follow_up"]
 DeliveryMode: TypeAlias = Literal["one_at_a_time", "all"]
 State: TypeAlias = Literal["queued", "held", "claimed", "delivered", "withdrawn"]
 Delivery: TypeAlias = Literal["started", "steered", "queued"]
+Mode: TypeAlias = Literal["auto", "steer", "follow_up"]
+Outcome: TypeAlias = Literal["answered", "cancelled", "stopped", "failed"]
+Speaker: TypeAlias = Literal["user", "outside"]
 Lane: TypeAlias = Literal["steering", "follow_up", "subagent"]
 """The line a message waits in: its priority's, unless it is addressed to a subagent."""
 
@@ -64,6 +67,8 @@ class QueuedMessage:
     _: KW_ONLY
     id: str = field(default_factory=new_id)
     state: State = "queued"
+    speaker: Speaker = "user"
+    """The user, or someone outside. Outside text is labelled with the `source` in `metadata`."""
     key: str | None = None
     interrupt: bool = False
     subagent: str | None = None
@@ -86,6 +91,10 @@ class QueuedMessage:
     error: str | None = None
     """Why its last claim did not end in delivery."""
 
+    def __post_init__(self) -> None:
+        if self.metadata.get("source") is not None:
+            object.__setattr__(self, "speaker", "outside")
+
 
 def message_from(fields: dict[str, Any]) -> QueuedMessage:
     """A message that owns `fields`. A frozen dataclass's own constructor would cost more than the rest of a send."""
@@ -103,10 +112,10 @@ def lane_of(message: QueuedMessage) -> Lane:
 
 
 def queued_source(message: QueuedMessage) -> str | None:
-    """Where the message came from, reduced to what is safe in a label. `None` means local."""
-    raw = message.metadata.get("source")
-    if raw is None:
+    """Where the message came from, reduced to what is safe in a label. `None` means the user."""
+    if message.speaker == "user":
         return None
+    raw = message.metadata.get("source", "")
     source = _NOT_IN_SOURCE.sub("-", str(raw)).strip("-")[:_SOURCE_LENGTH].rstrip("-")
     if source.casefold() == "local":
         return f"outside:{source}"

@@ -9,7 +9,17 @@ from datetime import UTC, datetime
 from typing import Any, get_args
 
 from midrun.model.errors import InvalidMessageError, MessageTooLargeError
-from midrun.model.message import Content, DeliveryMode, Metadata, Priority, QueuedMessage, message_from, new_id
+from midrun.model.message import (
+    Content,
+    DeliveryMode,
+    Metadata,
+    Priority,
+    QueuedMessage,
+    Speaker,
+    evolve,
+    message_from,
+    new_id,
+)
 
 MAX_TEXT_CHARS = 1_000_000
 MAX_ATTACHMENT_BYTES = 20 * 1024 * 1024
@@ -42,11 +52,27 @@ def draft(
         "id": new_id(),
         "created_at": datetime.now(UTC),
     }
+    if metadata is not None and metadata.get("source") is not None:
+        fields["speaker"] = "outside"
     if key is not None:
         fields["key"] = _checked_key(key)
     if interrupt:
         fields["interrupt"] = True
     return message_from(fields)
+
+
+def spoken_by(message: QueuedMessage, speaker: Speaker) -> QueuedMessage:
+    """The draft as `speaker`'s. What has a source is never the user's."""
+    check_choice("speaker", speaker, get_args(Speaker))
+    if speaker == message.speaker:
+        return message
+    if speaker == "user":
+        raise InvalidMessageError("a message with a source is from outside, so its speaker cannot be the user")
+    return from_outside(message, "external")
+
+
+def from_outside(message: QueuedMessage, source: str) -> QueuedMessage:
+    return evolve(message, speaker="outside", metadata=checked_metadata({**message.metadata, "source": source}))
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

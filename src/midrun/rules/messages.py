@@ -75,7 +75,7 @@ async def select(tx: Transaction, states: Sequence[State], lanes: Sequence[Lane]
 async def change(tx: Transaction, message_id: str, changes: dict[str, Any], cap: int | None) -> QueuedMessage:
     """Change any of `content`, `metadata`, `priority` and `before` at once, or none of them."""
     old = await _changeable(tx, message_id)
-    new = evolve(old, **{name: changes[name] for name in ("content", "metadata") if name in changes})
+    new = evolve(old, **{name: changes[name] for name in ("content", "metadata", "speaker") if name in changes})
     if "content" in changes:
         new = evolve(new, attempts=0)
     priority: Priority = changes.get("priority", old.priority)

@@ -9,8 +9,8 @@ from typing import Any
 from midrun.model import events
 from midrun.model.codec import dumps
 from midrun.model.errors import NotFoundError, SessionStateError
-from midrun.model.header import Header, Outcome
-from midrun.model.message import PRIORITIES, QueuedMessage, queued_source
+from midrun.model.header import Header
+from midrun.model.message import PRIORITIES, Outcome, QueuedMessage, queued_source
 from midrun.rules import messages as rules
 from midrun.store.base import Transaction
 

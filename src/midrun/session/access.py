@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from midrun.model.errors import NotFoundError, SessionStateError, StoreError
 from midrun.model.events import TurnEnded
 from midrun.model.message import PENDING, Content, QueuedMessage
+from midrun.model.status import Status
 from midrun.model.validation import checked_content, checked_metadata
 from midrun.rules import messages as rules
 from midrun.rules import turns as turn_rules
-from midrun.session.handle import SessionHandle, Status
+from midrun.session.handle import SessionHandle, status_of
 from midrun.store.base import Store, Transaction, read_header
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ async def snapshot(session: SessionHandle) -> tuple[Status, list[QueuedMessage],
 
     async def look(tx: Transaction) -> tuple[Status, list[QueuedMessage], list[str]]:
         history = [body for _, body in await tx.read("history")]
-        return Status.of(session.id, tx.header), await rules.select(tx, [*PENDING, "claimed"]), history
+        return status_of(session.id, tx.header), await rules.select(tx, [*PENDING, "claimed"]), history
 
     return await session._store.read(session.id, look)
 
@@ -49,6 +50,7 @@ async def change_from_outside(session: SessionHandle, message_id: str, changes: 
         changes = changes | {"content": checked_content(with_text(old.content, changes["text"]))}
         if old.metadata.get("source") is None:
             changes["metadata"] = checked_metadata({**old.metadata, "source": "http"})
+            changes["speaker"] = "outside"
     return await session._store.transact(session.id, rules.change, message_id, changes, session.queue.max_pending)
 
 
@@ -74,7 +76,7 @@ async def list_sessions(store: Store, limit: int) -> list[Status]:
     asked = limit + 1
     while True:
         found = await store.sessions(asked)
-        used = [Status.of(name, header, updated) for name, updated, header in found if header.last_event]
+        used = [status_of(name, header, updated) for name, updated, header in found if header.last_event]
         if len(used) >= limit or len(found) < asked:
             return used[:limit]
         asked *= 4
@@ -97,7 +99,7 @@ async def put_away(session: Session) -> Status:
     async def pause(tx: Transaction) -> Status:
         if tx.header.owner is None:
             await turn_rules.pause(tx)
-        return Status.of(session.id, tx.header)
+        return status_of(session.id, tx.header)
 
     await session.close()
     try:

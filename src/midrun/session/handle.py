@@ -6,13 +6,13 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from midrun.model.errors import InvalidMessageError, StoreError
 from midrun.model.events import ApprovalRequested, Event, Gap, SubagentChanged, TurnEnded, Usage, Waiting
-from midrun.model.header import Header, Outcome
-from midrun.model.message import Content, DeliveryMode, QueuedMessage, evolve
+from midrun.model.header import Header
+from midrun.model.message import Content, DeliveryMode, Mode, Outcome, QueuedMessage, evolve
+from midrun.model.status import Status
 from midrun.model.validation import check_choice, checked_metadata, draft
 from midrun.queue.message_queue import MessageQueue
 from midrun.rules import messages as rules
@@ -22,51 +22,27 @@ from midrun.store.base import Store, read_header
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
 
-Mode: TypeAlias = Literal["auto", "steer", "follow_up"]
 
 _PAGE = 200
 
 
-@dataclass(frozen=True)
-class Status:
-    """A session at one moment."""
-
-    id: str
-    title: str
-    """A preview of its first message."""
-    state: Literal["idle", "busy", "paused"]
-    """`paused` means that an unfinished turn waits for `resume()`."""
-    turn: int
-    queued: int
-    held: int
-    error: str | None
-    """Why the last turn failed."""
-    waiting: Waiting | None
-    approvals: list[ApprovalRequested]
-    subagents: list[SubagentChanged]
-    usage: Usage
-    last_event: int
-    updated: float | None = None
-    """When it last changed, as Unix time. It is given only in a list of sessions."""
-
-    @staticmethod
-    def of(session_id: str, header: Header, updated: float | None = None) -> Status:
-        unanswered = (approval for approval in header.approvals.values() if "approved" not in approval)
-        return Status(
-            id=session_id,
-            title=header.title,
-            state="busy" if header.has_work else "paused" if header.paused else "idle",
-            turn=header.turn,
-            queued=sum(header.counts["queued"].values()),
-            held=sum(header.counts["held"].values()),
-            error=header.error,
-            waiting=Waiting(**header.waiting) if header.waiting else None,
-            approvals=[ApprovalRequested(**approval) for approval in unanswered],
-            subagents=[SubagentChanged(**subagent) for subagent in header.subagents.values()],
-            usage=Usage(**header.usage),
-            last_event=header.last_event,
-            updated=updated,
-        )
+def status_of(session_id: str, header: Header, updated: float | None = None) -> Status:
+    unanswered = (approval for approval in header.approvals.values() if "approved" not in approval)
+    return Status(
+        id=session_id,
+        title=header.title,
+        state="busy" if header.has_work else "paused" if header.paused else "idle",
+        turn=header.turn,
+        queued=sum(header.counts["queued"].values()),
+        held=sum(header.counts["held"].values()),
+        error=header.error,
+        waiting=Waiting(**header.waiting) if header.waiting else None,
+        approvals=[ApprovalRequested(**approval) for approval in unanswered],
+        subagents=[SubagentChanged(**subagent) for subagent in header.subagents.values()],
+        usage=Usage(**header.usage),
+        last_event=header.last_event,
+        updated=updated,
+    )
 
 
 class SessionHandle:
@@ -160,7 +136,7 @@ class SessionHandle:
         await self._store.transact(self.id, turn_rules.answer_approval, id, approved is True, reason)
 
     async def status(self) -> Status:
-        return Status.of(self.id, await self._store.read(self.id, read_header))
+        return status_of(self.id, await self._store.read(self.id, read_header))
 
     async def history(self) -> list[ModelMessage]:
         """The conversation as last saved: what the model is given at its next request."""
@@ -172,7 +148,7 @@ class SessionHandle:
         """Wait until no turn runs and nothing is queued."""
         await self._ready()
         with self._store.watch(self.id) as watch:
-            return Status.of(self.id, await watch.until(lambda header: not header.has_work or self._closed))
+            return status_of(self.id, await watch.until(lambda header: not header.has_work or self._closed))
 
     async def wait_answer(self, id: str) -> TurnEnded | None:
         """Wait for the end of the turn that delivers a message. `None` means it was held or withdrawn instead."""

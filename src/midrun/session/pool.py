@@ -14,11 +14,12 @@ from midrun.engine.runner import Runner
 from midrun.model import telemetry
 from midrun.model.errors import LeaseLostError, StoreError
 from midrun.model.setup import Setup
+from midrun.model.status import Status
 from midrun.model.tasks import stop, uninterrupted
 from midrun.model.validation import checked_session_id
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING, lease_of
 from midrun.session.access import delete_session, list_sessions
-from midrun.session.handle import SessionHandle, Status
+from midrun.session.handle import SessionHandle
 from midrun.store import open_store
 from midrun.store.base import logger
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from midrun.model.errors import InvalidMessageError
 
 if TYPE_CHECKING:
-    from midrun.session.handle import Mode
+    from midrun.model.message import Mode
 
 _COMMAND = re.compile(r"/([a-z][\w-]*|\?|)(?:\s+|$)", re.IGNORECASE)
 _SENDING = ("steer", "then", "now", "to")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from midrun.model.events import MessageChanged, Usage, Waiting
 
 if TYPE_CHECKING:
-    from midrun.session.handle import Status
+    from midrun.model.status import Status
 
 REPLAYED = "replayed-"
 """Starts the id of a message read back from the history, whose label is part of its text."""

@@ -11,8 +11,8 @@ from midrun.model.attachments import attachment
 from midrun.model.codec import summary
 from midrun.model.errors import InvalidMessageError
 from midrun.model.events import TurnEnded
-from midrun.model.message import Content, Delivery, DeliveryMode, Priority, QueuedMessage, State
-from midrun.session.handle import Mode, Status
+from midrun.model.message import Content, Delivery, DeliveryMode, Mode, Priority, QueuedMessage, State
+from midrun.model.status import Status
 
 Number = Annotated[int, Field(ge=0, le=2**53)]
 

@@ -14,8 +14,9 @@ from midrun.model import tasks
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError
 from midrun.model.message import QueuedMessage
+from midrun.model.status import Status
 from midrun.session import access
-from midrun.session.handle import SessionHandle, Status
+from midrun.session.handle import SessionHandle
 from midrun.views.http import bodies
 
 if TYPE_CHECKING:

@@ -12,9 +12,8 @@ from textual.binding import Binding, BindingType
 from midrun.model.attachments import resolve_attachments
 from midrun.model.errors import InvalidMessageError, MidrunError
 from midrun.model.labels import split_content
-from midrun.model.message import Content
+from midrun.model.message import Content, Mode
 from midrun.session import access
-from midrun.session.handle import Mode
 from midrun.views import typed, wording
 from midrun.views.tui.assistant import Assistant
 from midrun.views.tui.editing import Editor

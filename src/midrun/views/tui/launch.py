@@ -14,9 +14,9 @@ from typing import Any, Literal, cast
 
 from midrun.model.errors import SessionStateError
 from midrun.model.setup import Setup
+from midrun.model.status import Status
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.session.access import put_away
-from midrun.session.handle import Status
 from midrun.session.session import Session
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from midrun.model import events
 from midrun.model.codec import summary
 from midrun.model.message import SETTLED, QueuedMessage
-from midrun.session.handle import Status
+from midrun.model.status import Status
 
 
 class Mirror:

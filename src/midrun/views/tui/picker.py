@@ -12,8 +12,8 @@ from textual.screen import ModalScreen
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
+from midrun.model.status import Status
 from midrun.model.text import one_line
-from midrun.session.handle import Status
 from midrun.views import wording
 
 

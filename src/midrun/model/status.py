@@ -1,0 +1,63 @@
+"""A session at one moment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from midrun.model.activity import Activity
+from midrun.model.events import ApprovalRequested, QuestionAsked, SubagentChanged, Usage, Waiting
+from midrun.model.message import QueuedMessage
+
+
+@dataclass(frozen=True)
+class Status:
+    """A session at one moment."""
+
+    id: str
+    title: str
+    """A preview of its first message."""
+    state: Literal["idle", "busy", "paused", "damaged"]
+    """`paused` means that an unfinished turn waits for `resume()`. A parked turn is `busy`."""
+    turn: int
+    queued: int
+    held: int
+    error: str | None
+    """Why the last turn failed, or what is damaged."""
+    waiting: Waiting | None
+    approvals: list[ApprovalRequested]
+    subagents: list[SubagentChanged]
+    usage: Usage
+    last_event: int
+    updated: float | None = None
+    """When it last changed, as Unix time. It is given only in a list of sessions."""
+    questions: list[QuestionAsked] = field(default_factory=list)
+    parked: bool = False
+    """Whether its turn is saved, and waits for its approvals and questions with no worker."""
+    silent: bool = False
+    """Whether its worker was told to end the turn some seconds ago, and has not been heard from."""
+    agent: str | None = None
+    """The name of the agent that it belongs to. It is empty for an unnamed agent, and null until one is known."""
+    owner: str | None = None
+    """Whose session it is, if its creator said."""
+    owed: int = 0
+    """How many effects wait in its outbox."""
+
+    def activity(self) -> Activity:
+        """What it is doing, for a view to keep up to date with `Activity.apply`."""
+        activity = Activity()
+        for event in (self.waiting, self.usage, *self.approvals, *self.questions, *self.subagents):
+            if event:
+                activity.apply(event)
+        return activity
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a view needs to start from. Follow it with `events(after=status.last_event)`."""
+
+    status: Status
+    messages: list[QueuedMessage]
+    """Those that are queued, held or claimed, without the bytes of their attachments."""
+    history: list[dict[str, Any]]
+    """The conversation as pydantic-ai JSON data, without the bytes of large attachments."""
