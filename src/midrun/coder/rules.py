@@ -1,0 +1,113 @@
+"""Permission rules: how they are written, what they match, and which one an approval can teach."""
+
+from __future__ import annotations
+
+import glob
+import re
+import shlex
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from midrun.coder.shell_words import Program, programs
+from midrun.model.errors import InvalidMessageError
+
+_FORMS = "shell(git status *), shell(make test), unsandboxed(git push *), edit(src/*), or a tool's name"
+_SUBCOMMAND = re.compile(r"[a-z][a-z\d:_-]*")
+_INTERPRETER = re.compile(r"(python|node|ruby|perl|php|(ba|z|da|fi|k)?sh)[\d.]*")
+# What these do depends wholly on their arguments, so a rule for one covers those very arguments and no more.
+_NO_PREFIX = re.compile(
+    r"rm|mv|cp|ln|dd|chmod|chown|p?kill|killall|sudo|su|doas|env|eval|exec|command|xargs|find|g?awk|sed|tee|time|"
+    r"timeout|nohup|nice|watch|ssh|scp|rsync|curl|wget|cd|cat|head|tail|grep|rg|source|\.|export|alias|trap|"
+    r"if|then|elif|else|for|while|until|do|!|git (reset|clean|checkout|restore|config|rebase|diff|log|show)"
+)
+_HAS_SUBCOMMANDS = re.compile(
+    r"git|gh|make|just|npm|npx|pnpm|yarn|bun|deno|uvx?|poetry|pip3?|pipx|cargo|go|docker|kubectl|dotnet|mvn|gradle|"
+    r"ruff|bundle|rake|mix|terraform|aws|gcloud"
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    """`shell`, `unsandboxed`, `edit` or `tool`."""
+    words: tuple[str, ...]
+    """A command's words, or else one glob."""
+    prefix: bool = False
+
+    def covers(self, program: Program) -> bool:
+        if self.prefix:
+            return program.words[: len(self.words)] == self.words
+        return program.words == self.words and not program.expands
+
+    def matches(self, kind: str, name: str) -> bool:
+        return self.kind == kind and fnmatchcase(name, self.words[0])
+
+
+@lru_cache(maxsize=1_024)
+def parse(text: str) -> Rule:
+    """Raises `InvalidMessageError` for a rule that could not match what it seems to."""
+
+    def refusal(why: str) -> InvalidMessageError:
+        return InvalidMessageError(f"{text!r} is no rule: {why}")
+
+    if not (parts := re.fullmatch(r"([\w*.-]+)(?:\((.*)\))?", text.strip(), re.DOTALL)):
+        raise refusal(f"write one like {_FORMS}")
+    kind, inside = parts[1].lower(), (parts[2] or "").strip()
+    kind = {"bash": "shell", "write": "edit", "write_file": "edit", "edit_file": "edit"}.get(kind, kind)
+    if parts[2] is not None and not inside:
+        raise refusal(f"its brackets are empty; write one like {_FORMS}")
+    if kind == "edit":
+        path = PurePosixPath(inside + "*" * (not inside or inside.endswith("/")))
+        if path.is_absolute() or ".." in path.parts or inside.startswith("~"):
+            raise refusal("a path goes from the project's folder, as in edit(src/*)")
+        return Rule(kind, (str(path).removeprefix("./"),))
+    if kind not in ("shell", "unsandboxed"):
+        if inside:
+            raise refusal(f"write one like {_FORMS}")
+        return Rule("tool", (parts[1],))
+    if inside in ("", "*"):
+        return Rule(kind, (), prefix=True)
+    command = re.sub(r"[ :]\*\Z", "", inside)
+    found = programs(command)
+    if not found or len(found) > 1 or found[0].expands:
+        raise refusal("it names one command, with no wildcard but a last ` *`, and no `;`, `&&`, pipe or `$`")
+    return Rule(kind, found[0].words, prefix=command != inside)
+
+
+def for_program(kind: str, program: Program) -> str | None:
+    """The rule that approving `program` can teach, if there is a fit one."""
+    if length := _prefix_length(program.words):
+        rule = f"{kind}({shlex.join(program.words[:length])} *)"
+    else:
+        rule = f"{kind}({shlex.join(program.words)})"
+    return rule if len(rule) <= 200 and parse(rule).covers(program) else None
+
+
+def for_path(path: str) -> str:
+    """The rule that approving an edit can teach: for its top folder or, if it is in none, for that one file."""
+    top, _, rest = path.partition("/")
+    return f"edit({'./' * top.startswith(('~', ' '))}{glob.escape(top)}{'/*' * bool(rest)})"
+
+
+def _prefix_length(words: tuple[str, ...]) -> int:
+    """How many words say what kind of thing a command does, or 0 if only all of them do."""
+    if not words:
+        return 0
+    name, rest = PurePosixPath(words[0]).name, words[1:]
+    if re.match(r"\w+=", words[0]):
+        return (length := _prefix_length(rest)) and 1 + length
+    if _NO_PREFIX.fullmatch(name) or _NO_PREFIX.fullmatch(" ".join([name, *rest[:1]])):
+        return 0
+    if _INTERPRETER.fullmatch(name):
+        if rest[:1] == ("-m",):
+            return (length := _prefix_length(rest[1:])) and 2 + length
+        return 2 if rest and not rest[0].startswith("-") else 0
+    if not _HAS_SUBCOMMANDS.fullmatch(name):
+        return 1
+    if not rest or not _SUBCOMMAND.fullmatch(rest[0]):
+        return 0
+    if rest[0] in ("run", "exec") and name not in ("cargo", "go"):
+        return (length := _prefix_length(rest[1:]) if rest[1:] and rest[1][:1] != "-" else 0) and 2 + length
+    return 2
