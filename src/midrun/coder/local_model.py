@@ -54,7 +54,9 @@ def start(name: str) -> OpenAIChatModel:
         max_retries=0,
         http_client=httpx2.AsyncClient(trust_env=False, timeout=None),  # No proxy; and on a CPU a prompt takes minutes.
     )
-    return OpenAIChatModel(path.stem, provider=OpenAIProvider(openai_client=client))
+    return OpenAIChatModel(
+        path.stem, provider=OpenAIProvider(openai_client=client), profile={"context_window": CONTEXT_TOKENS}
+    )
 
 
 def _locate(name: str) -> Path:

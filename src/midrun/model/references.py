@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
+from midrun.model.address import is_nearby
+
 _MEDIA = re.compile(r"\.(png|jpe?g|gif|webp|pdf)\b", re.IGNORECASE)
 _IMAGE_URL = re.compile(r"https?://[^\s?#'\"<>]+\.(png|jpe?g|gif|webp)([?#][^\s'\"<>]*)?(?![\w/]|\.\w)", re.IGNORECASE)
 _ROOT = r"(?:file://|~?/|[a-z]:\\)"
@@ -31,7 +33,7 @@ class Reference:
 
 
 def find_references(text: str, base: Path) -> list[Reference]:
-    """Each `@path`, dragged or pasted path, `file://` URL and image URL in `text`, once, in order."""
+    """Each `@path`, dragged or pasted path, `file://` URL and public image URL in `text`, once, in order."""
     found: dict[object, Reference] = {}
     lines = text.strip().splitlines()
     candidates = ((line, start) for line in lines for start in _starts(line, pasted=len(lines) > 1))
@@ -42,7 +44,8 @@ def find_references(text: str, base: Path) -> list[Reference]:
         rest = line[start.end() : start.end() + _MAX_PATH_CHARS]
         if url := _IMAGE_URL.match(rest):
             name = url[0].rstrip(_PUNCTUATION)
-            found.setdefault(name, Reference(name))
+            if not is_nearby(name):  # No provider could fetch it, so it is only being talked about.
+                found.setdefault(name, Reference(name))
         elif not rest.lower().startswith(("http://", "https://")):
             reference, length = _path_reference(rest, base, mention=bool(start[0]), pasted=len(lines) > 1)
             if reference:
