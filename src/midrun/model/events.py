@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from midrun.model.message import Delivery, Outcome, Priority, Speaker, State
 
@@ -19,11 +19,13 @@ __all__ = [
     "Gap",
     "Idle",
     "MessageChanged",
+    "Notice",
     "QuestionAnswered",
     "QuestionAsked",
     "StoreTrouble",
     "SubagentChanged",
     "TextDelta",
+    "TextDiscarded",
     "ToolEnded",
     "ToolProgress",
     "ToolStarted",
@@ -32,6 +34,8 @@ __all__ = [
     "Usage",
     "Waiting",
 ]
+
+NoticeKind: TypeAlias = Literal["compacted", "shortened", "set_aside", "cut", "advice"]
 
 _KINDS: dict[str, type[Event]] = {}
 
@@ -121,6 +125,24 @@ class TextDelta(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextDiscarded(Event):
+    """The latest text was of a response that is not kept, such as one that broke off. Take it off the screen."""
+
+    type = "text_discarded"
+    chars: int
+    """How many characters, counting back from the end of the last `TextDelta`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice(Event):
+    """Something that the session did to keep going, or that its user should know."""
+
+    type = "notice"
+    kind: NoticeKind
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ToolStarted(Event):
     type = "tool_started"
     call_id: str
@@ -153,11 +175,13 @@ class Waiting(Event):
     """What a steer sent now would have to wait for."""
 
     type = "waiting"
-    on: Literal["model", "tool", "approval", "question", "background"]
+    on: Literal["model", "tool", "approval", "question", "background", "provider"]
     """With `background` the model is idle until a background tool or subagent ends, so a steer goes at once."""
     summary: str
     since: float
     """As Unix time."""
+    until: float | None = None
+    """With `provider`, when a request that failed is made again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +193,9 @@ class Usage(Event):
     cached_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
+    context_tokens: int = 0
+    """Not a total: how much of the model's window the conversation takes now."""
+    context_window: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
