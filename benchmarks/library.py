@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from midrun.engine.history import History
+from midrun.engine.saving_feed import SavingFeed
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
@@ -22,8 +24,6 @@ from benchmarks import agents
 from benchmarks.measure import ROOT, Result, Sample, compare, peer_python
 from benchmarks.send_loop import SENDS
 from midrun import MessageQueue, MessageQueueCapability, run_with_queue
-from midrun.engine.history import History
-from midrun.engine.saving_feed import SavingFeed
 from midrun.queue.message_queue import lease_of
 from midrun.rules import messages as rules
 from midrun.rules import turns as turn_rules

@@ -19,7 +19,7 @@ import psutil
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment
 from midrun import SessionPool, events
-from midrun.session.handle import SessionHandle
+from midrun.session.local import Home, LocalSession
 from midrun.store import open_store
 from tests.support.postgres import Server
 
@@ -57,7 +57,7 @@ async def _spread(work: Callable[[int], Awaitable[object]], count: int) -> float
 async def sends() -> AsyncIterator[Result]:
     with Server(fsync=True) as server:
         store = open_store(server.url)
-        queues = [SessionHandle(store, f"s{number}", None).queue for number in range(1_000)]
+        queues = [LocalSession(Home(store, None), f"s{number}").queue for number in range(1_000)]
         async with asyncpg.create_pool(server.url, min_size=CONCURRENCY, max_size=CONCURRENCY) as pool:
             await pool.execute("CREATE TABLE bare (id bigserial PRIMARY KEY, session text, body text)")
             free = [await pool.acquire() for _ in range(CONCURRENCY)]  # A release would cost a second round trip.
@@ -106,7 +106,7 @@ async def wake() -> AsyncIterator[Result]:
 
 
 async def many_sessions() -> AsyncIterator[Result]:
-    async def first(session: SessionHandle, kind: type[events.Event]) -> events.Event:
+    async def first(session: LocalSession, kind: type[events.Event]) -> events.Event:
         async with aclosing(session.events(0)) as listener:
             return await anext(event async for event in listener if isinstance(event, kind))
 
@@ -126,7 +126,7 @@ async def many_sessions() -> AsyncIterator[Result]:
 
 async def idle_sessions() -> AsyncIterator[Result]:
     async def at_rest() -> tuple[float, float]:
-        while await watcher.fetchval("SELECT count(*) FROM midrun.sessions WHERE has_work"):
+        while await watcher.fetchval("SELECT count(*) FROM midrun.session WHERE has_work"):
             await asyncio.sleep(1)
         await asyncio.sleep(2)
         await watcher.execute("SELECT pg_stat_statements_reset()")
@@ -140,7 +140,7 @@ async def idle_sessions() -> AsyncIterator[Result]:
         with _worker(server.url, "instant", "--concurrency", "20") as worker:
             measured = []
             for first, count in ((0, 100), (100, 10_000)):  # The worker runs a turn in each, and leaves it idle.
-                await _spread(lambda n, first=first: SessionHandle(store, f"s{first + n}", None).send("go"), count)
+                await _spread(lambda n, first=first: LocalSession(Home(store, None), f"s{first + n}").send("go"), count)
                 measured.append(await at_rest())
         await store.close()
         await watcher.close()

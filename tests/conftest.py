@@ -1,4 +1,5 @@
 import os
+import tempfile
 import threading
 
 import pytest
@@ -12,6 +13,7 @@ os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 for name in list(os.environ):
     if name.endswith("_API_KEY") or name in ("MIDRUN_TOKEN", "MIDRUN_MODEL", "MIDRUN_STORE", "MIDRUN_URL"):
         del os.environ[name]
+os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = (_home := tempfile.TemporaryDirectory()).name
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

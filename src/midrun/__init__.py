@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from midrun.coder.agent import DeepAgentDeps as DeepAgentDeps
     from midrun.coder.agent import create_deep_agent as create_deep_agent
     from midrun.delivery.capability import MessageQueueCapability as MessageQueueCapability
+    from midrun.delivery.runs import run_with_queue as run_with_queue
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
-    from midrun.delivery.turns import run_with_queue as run_with_queue
     from midrun.model import events as events
     from midrun.model.attachments import resolve_attachments as resolve_attachments
     from midrun.model.errors import InvalidMessageError as InvalidMessageError
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from midrun.model.message import queued_source as queued_source
     from midrun.queue.message_queue import DEFAULT_MAX_PENDING as DEFAULT_MAX_PENDING
     from midrun.queue.message_queue import MessageQueue as MessageQueue
+    from midrun.session.api import SessionAPI as SessionAPI
     from midrun.session.pool import SessionPool as SessionPool
     from midrun.session.session import Session as Session
     from midrun.views.http import create_app as create_app
@@ -41,7 +42,7 @@ _NAMES_BY_MODULE = {
     "model.attachments": ["resolve_attachments"],
     "delivery.capability": ["MessageQueueCapability"],
     "delivery.steer_injection": ["SteerInjection"],
-    "delivery.turns": ["run_with_queue"],
+    "delivery.runs": ["run_with_queue"],
     "model": ["events"],
     "model.errors": [
         "InvalidMessageError",
@@ -58,6 +59,7 @@ _NAMES_BY_MODULE = {
     "model.labels": ["format_follow_up", "format_steering"],
     "model.message": ["QueuedMessage", "queued_source"],
     "queue.message_queue": ["DEFAULT_MAX_PENDING", "MessageQueue"],
+    "session.api": ["SessionAPI"],
     "session.pool": ["SessionPool"],
     "session.session": ["Session"],
 }

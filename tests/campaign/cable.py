@@ -18,6 +18,11 @@ class Cable:
     def __getattr__(self, name):
         return getattr(self._store, name)
 
+    def __setattr__(self, name, value):
+        # The store is shared, so this process hears of effects only by looking for them.
+        if not name.startswith("on_"):
+            super().__setattr__(name, value)
+
     def freeze(self):
         """Its lease is no longer kept up, and nothing that it writes gets through until `awake` is set."""
         self.awake.clear()

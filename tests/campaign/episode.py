@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from midrun import MessageStateError, MidrunError, Session, events
 from midrun.model.tasks import in_background
-from midrun.session.handle import SessionHandle
+from midrun.session.local import Home, LocalSession
 from tests.campaign.cable import Cable
 from tests.campaign.provider import Provider
 
@@ -37,7 +37,7 @@ class Episode:
         self.seed, self.counts = seed, counts
         self.random = random.Random(seed)
         self.provider = Provider(random.Random(f"provider {seed}"), counts)
-        self.sender = SessionHandle(store, f"episode-{seed}", None)
+        self.sender = LocalSession(Home(store, None), f"episode-{seed}")
         self.sent: list[Sent] = []
         self.approved = set()
         self._store = store
@@ -147,7 +147,7 @@ class Episode:
         with self._store.watch(self.sender.id) as watch, suppress(TimeoutError):
             target = (await watch.until(lambda header: True)).last_event + self.random.randint(1, 12)
             async with asyncio.timeout(2 if self._cable.awake.is_set() else 0.03):
-                await watch.until(lambda header: header.last_event >= target or not header.has_work)
+                await watch.until(lambda header: header.last_event >= target or not header.busy)
 
     async def _answer_approvals(self):
         async for event in self.sender.events(0):

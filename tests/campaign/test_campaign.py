@@ -1,7 +1,7 @@
 import pytest
 
 from midrun.delivery import injection
-from midrun.delivery.capability import Delivery
+from midrun.delivery.capability import Deliverer
 from midrun.queue.lease import Lease
 from tests.campaign.run import campaign
 
@@ -14,14 +14,14 @@ async def test_no_promise_breaks(store_url):
 
 
 def acknowledge_on_sending(monkeypatch):
-    send = Delivery.before_model_request
+    send = Deliverer.before_model_request
 
     async def eager(self, ctx, request_context):
         await send(self, ctx, request_context)
         await self._feed.step(ctx.messages, self._placed, {})
         return request_context
 
-    monkeypatch.setattr(Delivery, "before_model_request", eager)
+    monkeypatch.setattr(Deliverer, "before_model_request", eager)
 
 
 def recognise_no_id(monkeypatch):
@@ -29,7 +29,7 @@ def recognise_no_id(monkeypatch):
 
 
 def skip_the_lease_check(monkeypatch):
-    monkeypatch.setattr(Lease, "check_lease", lambda self, header: None)
+    monkeypatch.setattr(Lease, "check", lambda self, header: None)
 
 
 @pytest.mark.parametrize(

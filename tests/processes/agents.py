@@ -5,7 +5,7 @@ import os
 import signal
 from pathlib import Path
 
-from midrun.engine.saving_feed import SavingFeed
+from midrun.engine.turn import Turn
 from midrun.store.postgres import PostgresStore
 from tests.support.scripted import Script, agent_with, call, user_texts
 
@@ -43,13 +43,13 @@ def respond(messages):
 
 
 def die_around_commits():
-    transact = SavingFeed.transact
+    transact = Turn.transact
 
     async def fatal(feed, rule, *args):
         async def then_die(tx, *args):
             result = await rule(tx, *args)
-            reach("saving", [message.content for message in tx.moved if message.state == "delivered"])
-            moved[:] = tx.moved
+            moved[:] = [new for old, new in tx.messages.values() if old.state != new.state]
+            reach("saving", [message.content for message in moved if message.state == "delivered"])
             return result
 
         moved = []
@@ -58,7 +58,7 @@ def die_around_commits():
             reach(boundary, [message.content for message in moved if message.state == state])
         return result
 
-    SavingFeed.transact = fatal
+    Turn.transact = fatal
 
 
 if os.environ.get("DEAF"):

@@ -13,20 +13,8 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 from midrun import MessageQueue, NotFoundError, Session, SessionStateError, events
-from midrun.rules.turns import emit
-from midrun.store.base import KEEP_EVENTS
+from midrun.store.transaction import KEEP
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline, user_texts
-
-
-@pytest.fixture
-async def open_session(store_url):
-    async with AsyncExitStack() as stack:
-
-        async def open_session(model, tools=None, **options):
-            agent = model if isinstance(model, Agent) else agent_with(model, tools)
-            return await stack.enter_async_context(Session(agent, store=store_url, id="s", **options))
-
-        yield open_session
 
 
 async def states(session):
@@ -230,9 +218,9 @@ async def test_a_listener_that_falls_behind_gets_a_gap_and_stalls_nothing(open_s
 
     async def chatter(tx):
         for _ in range(100):
-            emit(tx, events.TextDelta(text="x"))
+            tx.emit(events.TextDelta(text="x"))
 
-    for _ in range(KEEP_EVENTS // 100 + 2):
+    for _ in range(KEEP["events"] // 100 + 2):
         await session._store.transact("s", chatter)
     gap = await anext(listener)
     assert isinstance(gap, events.Gap) and (await anext(listener)).seq == gap.missed + 1 == 201
@@ -339,7 +327,7 @@ async def test_closing_with_grace_lets_the_running_tool_finish(database_url):
     await slow.arrival()
     await session.send("next")
     closing = asyncio.create_task(session.close(grace=30))
-    while not session._runner._feed.handing_over:
+    while not session._own_home.keeper._runner._turn.handing_over:
         await asyncio.sleep(0)
     slow.open()
     await closing

@@ -21,7 +21,7 @@ from midrun import (
 )
 from midrun.model.validation import draft
 from midrun.rules import messages as rules
-from midrun.store.base import KEEP_SETTLED
+from midrun.store.transaction import KEEP_SETTLED
 from tests.support.scripted import Gate, Script, agent_with, call, user_texts
 
 PNG = BinaryImage(b"\x89PNG\r\n\x1a\n\x00\xff", media_type="image/png")

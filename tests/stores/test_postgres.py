@@ -35,7 +35,7 @@ async def test_a_stalled_commit_cannot_overwrite_a_session_made_anew_under_the_s
     async def stall(tx):
         seen.append((tx.header.version, tx.header.pending("follow_up")))
         if len(seen) == 1:
-            assert await rival._store.delete("default", tx.header.version)
+            assert await rival._store.delete("default")
             await rival.follow_up("new")
         tx.update(title="renamed")
 

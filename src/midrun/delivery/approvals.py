@@ -10,7 +10,8 @@ from typing import TypeAlias
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolDenied
 from pydantic_ai.messages import ToolCallPart
 
-Approver: TypeAlias = Callable[[ToolCallPart], Awaitable[bool | ToolDenied]]
+Approver: TypeAlias = Callable[[ToolCallPart], Awaitable[bool | ToolDenied | None]]
+"""`None` leaves the call to a later handler. A session gives that for its agent's own calls, which park the turn."""
 
 session_approver: ContextVar[Approver | None] = ContextVar("midrun_approver", default=None)
 """Set while a session runs a turn. Unlike a run's capabilities, it reaches that turn's subagents."""
@@ -21,6 +22,5 @@ async def ask(approver: Approver, requests: DeferredToolRequests) -> DeferredToo
     if not requests.approvals:
         return None
     answers = await asyncio.gather(*map(approver, requests.approvals))
-    return DeferredToolResults(
-        approvals={call.tool_call_id: answer for call, answer in zip(requests.approvals, answers, strict=True)}
-    )
+    given = zip(requests.approvals, answers, strict=True)
+    return DeferredToolResults(approvals={call.tool_call_id: answer for call, answer in given if answer is not None})

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from pydantic_ai import (
     UserError,
     UserPromptNode,
 )
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_graph import End
 
@@ -31,9 +33,13 @@ from midrun.queue.message_queue import MessageQueue, lease_of
 
 if TYPE_CHECKING:
     from pydantic_ai.capabilities import AgentNode, NodeResult, WrapRunHandler
+    from pydantic_ai.in_flight import InFlightWork
     from pydantic_ai.models import ModelRequestContext
 
 UNANSWERED = "the run ended before the model answered"
+
+_BACKGROUND_TOOLS, _BACKGROUND_TOOL = "pydantic_ai_harness.background_tools", "background_tool"
+"""The harness's module, and the kind of its work."""
 
 
 @dataclass
@@ -56,8 +62,17 @@ class MessageQueueCapability(AbstractCapability[Any]):
     def durable_unsupported_reason(self, spec: object) -> str:
         return DURABLE_REASON
 
+    def get_ordering(self) -> CapabilityOrdering | None:
+        return inside_background_tools()
+
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         return PlainDelivery(self.queue)
+
+
+def inside_background_tools() -> CapabilityOrdering | None:
+    """Has a capability see the end of a node before the harness's `BackgroundTools` starts to wait there."""
+    harness = sys.modules.get(_BACKGROUND_TOOLS)  # Not imported means that the agent has none.
+    return CapabilityOrdering(wrapped_by=[harness.BackgroundTools]) if harness else None
 
 
 def is_pause(output: object) -> bool:
@@ -65,7 +80,7 @@ def is_pause(output: object) -> bool:
     return isinstance(output, DeferredToolRequests | PendingModelResponse)
 
 
-class Delivery(Injector):
+class Deliverer(Injector):
     """One run's hooks, for a feed whose lease is held.
 
     Args:
@@ -84,6 +99,12 @@ class Delivery(Injector):
         """The claims that are in the conversation, waiting for an answer."""
         self._where: dict[str, Any] = {}
         self._helpers: dict[str, asyncio.Task[None]] = {}
+        self._has_background_tools = _BACKGROUND_TOOLS in sys.modules
+        self._live: Sequence[InFlightWork[Any]] = ()
+        """The background tools that were running when the last node ended."""
+
+    def get_ordering(self) -> CapabilityOrdering | None:
+        return inside_background_tools()
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         self._active = True
@@ -118,6 +139,9 @@ class Delivery(Injector):
     async def after_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any], result: NodeResult[Any]
     ) -> NodeResult[Any]:
+        were_live = self._live
+        if self._has_background_tools:
+            self._live = ctx.in_flight.live(kind=_BACKGROUND_TOOL)
         if not (self._active and (self._placed or self._feed.saves or isinstance(result, End))):
             return result
         if isinstance(node, ModelRequestNode):
@@ -130,8 +154,8 @@ class Delivery(Injector):
         elif isinstance(result, End) and not is_pause(result.data.output) and _may_request_again(ctx):
             await self._feed.take_steers()
             self._place(ctx)
-            if not self._placed and ctx.in_flight.live():
-                self._helpers["late"] = asyncio.create_task(self._steer_while_parked(ctx))
+            if not (self._placed or ctx.pending_messages) and (live := ctx.in_flight.live()):
+                await self._idle(ctx, live, any(work.state != "running" for work in were_live))
         return result
 
     def _place(self, ctx: RunContext[Any]) -> None:
@@ -175,11 +199,11 @@ class Delivery(Injector):
 
     async def _interrupt(self, ctx: RunContext[Any]) -> None:
         # The steer is claimed before the run is cancelled, so there is always something to go on with.
-        feed, seen = self._feed, 0
-        with feed.reader.store.watch(feed.reader.session) as watch:
+        feed = self._feed
+        with feed.lease.store.watch(feed.lease.session) as watch:
             while not self.interrupted:
                 try:
-                    seen = (await watch.until(lambda h: h.interrupts and h.version > seen)).version  # noqa: B023
+                    await watch.next(lambda header: header.interrupts)
                     await feed.take_interrupts()
                 except (StoreError, LeaseLostError):  # The run's own next step reports it.
                     await asyncio.sleep(1)
@@ -191,13 +215,23 @@ class Delivery(Injector):
                 )
         ctx.cancel()
 
-    async def _steer_while_parked(self, ctx: RunContext[Any]) -> None:
-        """A run that has answered waits for its background subagents. A steer should not have to."""
-        feed, seen = self._feed, 0
-        with feed.reader.store.watch(feed.reader.session) as watch, suppress(StoreError, LeaseLostError, UserError):
+    async def _idle(self, ctx: RunContext[Any], live: Sequence[InFlightWork[Any]], undelivered: bool) -> None:
+        """A run that has answered waits for its background work. A steer should not have to."""
+        self._feed.idles(", ".join(dict.fromkeys(work.name for work in live)))
+        late = self._helpers["late"] = asyncio.create_task(self._steer_while_idle(ctx))
+        # `BackgroundTools` is about to wait for its next result, deaf to all else, unless something is enqueued first.
+        if (tools := [work for work in live if work.kind == _BACKGROUND_TOOL]) and not undelivered:
+            waits = [asyncio.create_task(work.wait()) for work in tools]
+            try:
+                await asyncio.wait([late, *waits], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await stop(*waits)
+
+    async def _steer_while_idle(self, ctx: RunContext[Any]) -> None:
+        feed = self._feed
+        with feed.lease.store.watch(feed.lease.session) as watch, suppress(StoreError, LeaseLostError, UserError):
             while not self._placed:
-                header = await watch.until(lambda h: h.counts["queued"]["steering"] and h.version > seen)  # noqa: B023
-                seen = header.version
+                await watch.next(lambda header: header.counts["queued"]["steering"])
                 await feed.take_steers()
                 self._place(ctx)
 
@@ -206,15 +240,15 @@ class ClaimRevokedError(Exception):
     """A cancel or stop took the messages back just as the model finished answering them."""
 
 
-class PlainDelivery(Delivery):
+class PlainDelivery(Deliverer):
     """Holds the lease for the length of one run, or does nothing if another run has it."""
 
     def __init__(self, queue: MessageQueue) -> None:
         super().__init__(Feed(lease_of(queue), queue.telemetry_prefix))
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        reader = self._feed.reader
-        if not await reader.acquire():
+        lease = self._feed.lease
+        if not await lease.acquire():
             return await handler()
         reason = UNANSWERED
         try:
@@ -223,8 +257,8 @@ class PlainDelivery(Delivery):
             reason = describe(error)
             raise
         finally:
-            closing = reader.close(reason)
-            await (closing if reader.store.peek(reader.session) else uninterrupted(closing))  # Memory never waits.
+            closing = lease.close(reason)
+            await (closing if lease.store.peek(lease.session) else uninterrupted(closing))  # Memory never waits.
 
 
 def _may_request_again(ctx: RunContext[Any]) -> bool:

@@ -16,7 +16,7 @@ from midrun.model.tasks import uninterrupted
 from midrun.model.telemetry import DeliveryRecorder
 from midrun.queue.lease import Lease
 from midrun.rules import messages as rules
-from midrun.store.base import Rule, Transaction
+from midrun.store.transaction import Rule, Transaction
 
 T = TypeVar("T")
 
@@ -52,8 +52,8 @@ class Feed:
     saves = False
     """Whether it needs to hear of a safe point at which nothing was answered."""
 
-    def __init__(self, reader: Lease, telemetry_prefix: str) -> None:
-        self.reader = reader
+    def __init__(self, lease: Lease, telemetry_prefix: str) -> None:
+        self.lease = lease
         self.claims: list[Claim] = []
         self.history: list[ModelMessage] | None = None
         """The latest run's own list of messages, which outlives an error or a cancel."""
@@ -62,7 +62,7 @@ class Feed:
 
     async def take_steers(self) -> None:
         """Claim the steers for the next request: one batch, or as many as it takes to reach an interrupt."""
-        header = self.reader.store.peek(self.reader.session)
+        header = self.lease.store.peek(self.lease.session)
         if header is None or header.counts["queued"]["steering"]:
             await self._take(self._claim_steers, False)
 
@@ -89,6 +89,9 @@ class Feed:
             await self.exclusively(lambda: self._deliver(claimed_ids(answered), where))
         return True
 
+    def idles(self, summary: str) -> None:
+        """Note that the model has answered, and that the run only waits for that work in the background."""
+
     def mended(self, history: Sequence[ModelMessage]) -> list[ModelMessage]:
         """The history of a run that was cut short, with each call that has no result reported as interrupted."""
         return repair_messages(history)
@@ -103,7 +106,7 @@ class Feed:
         return await uninterrupted(locked())
 
     async def transact(self, rule: Rule[T], *args: Any) -> T:
-        return await self.reader.transact(rule, *args)
+        return await self.lease.transact(rule, *args)
 
     async def _take(self, rule: Rule[list[rules.Batch]], *args: Any) -> None:
         async def take() -> None:

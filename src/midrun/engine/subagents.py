@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic_ai.messages import AgentStreamEvent, ModelMessage, ModelResponse, UserPromptPart
 
-from midrun.engine.saving_feed import SavingFeed
 from midrun.model import events
 from midrun.model.errors import LeaseLostError, StoreError
 from midrun.model.labels import format_steering
 from midrun.model.message import QueuedMessage
 from midrun.model.text import one_line
+from midrun.queue.lease import Lease
 from midrun.rules import messages as rules
 from midrun.rules.turns import SUBAGENT_ENDED
-from midrun.store.base import Transaction
+from midrun.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from pydantic_ai_harness.sub_agents import DelegationTaskEvent, DelegationTasks
@@ -26,8 +26,16 @@ if TYPE_CHECKING:
 class Subagents:
     """Serves one turn. It does nothing for an agent whose `SubAgents` has no `task_control`."""
 
-    def __init__(self, feed: SavingFeed, on_event: Callable[[AgentStreamEvent, str], None]) -> None:
-        self._feed = feed
+    def __init__(
+        self,
+        lease: Lease,
+        commit: Callable[..., Awaitable[Any]],
+        emit: Callable[[events.Event], None],
+        on_event: Callable[[AgentStreamEvent, str], None],
+    ) -> None:
+        self._lease = lease
+        self._commit = commit
+        self._emit = emit
         self._on_event = on_event
         self._owner: DelegationTasks | None = None
         self._running: set[str] = set()
@@ -51,31 +59,29 @@ class Subagents:
 
     async def relay(self) -> None:
         """Pass on each message that is addressed to a subagent, as it is sent."""
-        feed, seen = self._feed, 0
         try:
-            with feed.reader.store.watch(feed.reader.session) as watch, suppress(StoreError, LeaseLostError):
+            with self._lease.store.watch(self._lease.session) as watch, suppress(StoreError, LeaseLostError):
                 while True:
-                    header = await watch.until(lambda h: h.counts["queued"]["subagent"] and h.version > seen)  # noqa: B023
-                    seen = header.version
-                    await feed.exclusively(self._pass_on)
+                    await watch.next(lambda header: header.counts["queued"]["subagent"])
+                    await self._pass_on()
         finally:
             self._owner = None
 
     async def _pass_on(self) -> None:
-        for batch in await self._feed.transact(rules.claim, "subagent"):
+        for batch in await self._commit(rules.claim, "subagent"):
             for message in batch:
                 task_id = message.subagent or ""
                 if self._owner and task_id in self._owner.records and self._owner.steer(task_id, _text(message)):
                     self._passed_on.append(message)
                 else:
-                    await self._feed.transact(self._settle, set(), {message.id})
+                    await self._commit(self._settle, set(), {message.id})
 
     async def _observe(self, update: DelegationTaskEvent) -> None:
         task = update.task
         running = task.status == "running"
         if running != (task.id in self._running):
             self._running ^= {task.id}
-            self._feed.emit(
+            self._emit(
                 events.SubagentChanged(
                     id=task.id, name=task.agent_name, task=one_line(task.prompt, 200), running=running
                 )
@@ -87,11 +93,11 @@ class Subagents:
             unread = set() if running else {message.id for message in mine} - read
             if read or unread:
                 self._passed_on = [message for message in self._passed_on if message.id not in read | unread]
-                await self._feed.exclusively(lambda: self._feed.transact(self._settle, read, unread))
+                await self._commit(self._settle, read, unread)
 
     async def _settle(self, tx: Transaction, read: set[str], unread: set[str]) -> None:
         claimed = await rules.select(tx, ["claimed"], ["subagent"])
-        rules.mark_delivered(tx, [m for m in claimed if m.id in read], turn=self._feed.turn)
+        rules.mark_delivered(tx, [m for m in claimed if m.id in read], turn=tx.header.turn)
         rules.mark_withdrawn(tx, [m for m in claimed if m.id in unread], error=SUBAGENT_ENDED)
 
 

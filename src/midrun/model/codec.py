@@ -1,11 +1,16 @@
-"""Messages as JSON: whole for a store, and summarised for listeners."""
+"""Messages and effects as JSON: whole for a store, and summarised for listeners."""
 
 from __future__ import annotations
 
+import dataclasses
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from midrun.model.activity import EMPTY
+from midrun.model.effect import Effect
+from midrun.model.errors import DamagedError, InvalidMessageError
 from midrun.model.labels import split_content
 from midrun.model.message import Content, Metadata, QueuedMessage, message_from, queued_source
 from midrun.model.text import clip
@@ -16,7 +21,7 @@ _TIMES = ("created_at", "claimed_at", "settled_at")
 _SHOWN = ("id", "state", "speaker", "priority", "delivery", "position", "interrupt", "subagent", "turn", "error")
 
 dumps = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat).encode
-_dump_text = json.JSONEncoder(ensure_ascii=False).encode
+dump_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def dump_fields(message: QueuedMessage) -> str:
@@ -24,29 +29,56 @@ def dump_fields(message: QueuedMessage) -> str:
     return dumps({name: value for name, value in vars(message).items() if name != "content"})
 
 
-def dump_content(content: Content) -> str:
+def dump_content(content: Content) -> tuple[str, Mapping[str, str]]:
+    """Its JSON, and the blobs that this has marks for."""
     if isinstance(content, str):
-        return _dump_text(content)
+        return dump_text(content), EMPTY
     from midrun.model import attached
 
-    return attached.dump(content)
+    return attached.dump(content, dump_text)
 
 
-def load_message(encoded_fields: str, encoded_content: str) -> QueuedMessage:
-    fields = json.loads(encoded_fields)
-    fields["metadata"] = Metadata(fields["metadata"])
-    if fields["metadata"].get("source") is not None:  # Format 1 did not store the speaker.
-        fields["speaker"] = "outside"
-    for name in _TIMES:
-        if fields.get(name):
-            fields[name] = datetime.fromisoformat(fields[name])
-    if encoded_content.startswith('"'):
-        fields["content"] = json.loads(encoded_content)
-    else:
-        from midrun.model import attached
+def load_message(encoded_fields: str, encoded_content: str, *, session: str) -> QueuedMessage:
+    try:
+        fields = json.loads(encoded_fields)
+        fields["metadata"] = Metadata(fields["metadata"])
+        if fields["metadata"].get("source") is not None:  # Format 1 did not store the speaker.
+            fields["speaker"] = "outside"
+        for name in _TIMES:
+            if fields.get(name):
+                fields[name] = datetime.fromisoformat(fields[name])
+        if encoded_content.startswith('"'):
+            fields["content"] = json.loads(encoded_content)
+        else:
+            from midrun.model import attached
 
-        fields["content"] = attached.load(encoded_content)
+            fields["content"] = attached.load(encoded_content)
+    except (ValueError, TypeError, KeyError):
+        raise damaged(session, "a message") from None
     return message_from(fields)
+
+
+def dump_data(name: str, data: object) -> str:
+    try:
+        return dumps(data)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidMessageError(f"{name} cannot be stored as JSON: {error}") from None
+
+
+def load_data(encoded: str, session: str) -> Any:
+    try:
+        return json.loads(encoded)
+    except ValueError:
+        raise damaged(session, "a row") from None
+
+
+def load_effect(encoded: str, session: str) -> Effect:
+    data = load_data(encoded, session)
+    return Effect(**{each.name: data[each.name] for each in dataclasses.fields(Effect) if each.name in data})
+
+
+def damaged(session: str, what: str) -> DamagedError:
+    return DamagedError(f"session {session} is damaged: {what} cannot be read. It can be deleted.")
 
 
 def summary(message: QueuedMessage) -> dict[str, Any]:

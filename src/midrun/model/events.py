@@ -208,6 +208,8 @@ class ApprovalRequested(Event):
     """In full."""
     call_id: str | None = None
     """As in the call's `ToolStarted`."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """What the tool gave to `ApprovalRequired`."""
     expires: float | None = None
     """When it is refused for want of an answer, as Unix time."""
 

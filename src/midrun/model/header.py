@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from midrun.model.activity import EMPTY, Activity, Fields
+from midrun.model.errors import DamagedError
 from midrun.model.message import LANES, Lane, Outcome, Priority, State
 
-
-def _no_messages() -> dict[State, dict[Lane, int]]:
-    return {"queued": dict.fromkeys(LANES, 0), "held": dict.fromkeys(LANES, 0), "claimed": dict.fromkeys(LANES, 0)}
+_UNSETTLED: tuple[State, ...] = ("queued", "held", "claimed")
 
 
-@dataclass
-class Header:
-    """Everything about a session but its messages, events and history.
+class Header(Activity):
+    """Everything about a session but its rows. Containers are replaced whole, so copies may share them.
 
-    Only `counts` changes in place. The other containers are replaced whole, so copies may share them.
+    A field that has its default is not stored, so a default never changes. An unknown field is kept as it is.
     """
 
     version: int = 0
     """Grows with every commit. 0 means that the session has never been written."""
-    counts: dict[State, dict[Lane, int]] = field(default_factory=_no_messages)
+    line: str = ""
+    """Names this life of the session: one that is deleted and made again has another. Its history is kept under it."""
+    counts: Mapping[State, Mapping[Lane, int]] = {state: dict.fromkeys(LANES, 0) for state in _UNSETTLED}
     interrupts: int = 0
     """How many queued steers ask to interrupt."""
     position: int = 0
@@ -32,29 +33,52 @@ class Header:
     last_event: int = 0
 
     owner: str | None = None
-    """The reader's token. It is new for every lease, so it fences out every earlier reader."""
+    """The token of the lease. It is new for every lease, so it fences out every earlier holder."""
     last_write: str | None = None
-    """Names the reader's last commit, so that it can tell whether an unconfirmed one went through."""
+    """Names the holder's last commit, so that it can tell whether an unconfirmed one went through."""
 
     # The rest matters only when a session runs on this queue.
     title: str = ""
+    agent: str | None = None
+    """The name of the only agent that may run it."""
+    belongs_to: str | None = None
     turn: int = 0
     running: bool = False
-    """Whether that turn is unfinished. It stays so through a crash, for the next reader to go on with."""
+    """Whether that turn is unfinished. It stays so through a crash, for the next worker to go on with."""
     paused: bool = False
     """Whether the unfinished turn waits for `resume()`."""
+    parked: bool = False
+    """Whether the unfinished turn is saved, and has no worker until what it waits for has come."""
+    asleep: str | None = None
+    """The id of the effect that wakes the parked turn, if it waits for a time."""
+    retrying: bool = False
+    """Whether the turn has failed once, and has saved nothing since."""
     ending: Outcome | None = None
-    """Set when the unfinished turn has been told to end, until its reader has saved its work."""
+    """Set when the unfinished turn has been told to end, until its worker has saved its work."""
+    ending_at: float = 0
     opening: Priority | None = None
     """The priority of the message that starts the turn, until it is delivered. No steer overtakes it."""
+    opener: str | None = None
+    """That message's id."""
     takeovers: int = 0
-    """How many readers have died during this turn."""
-    history_version: int = 0
+    """How many workers have died since the turn last made progress."""
     error: str | None = None
-    waiting: dict[str, Any] | None = None
-    approvals: dict[str, dict[str, Any]] = field(default_factory=dict)
-    subagents: dict[str, dict[str, Any]] = field(default_factory=dict)
-    usage: dict[str, int] = field(default_factory=dict)
+    asks: Mapping[str, Fields] = EMPTY
+    """For each approval and question that the turn has yet to act on: its call, and its answer once there is one."""
+    turn_usage: Fields = EMPTY
+    """What the turn had used when it was parked, since its limits hold across parking."""
+
+    history_version: int = 0
+    last_node: int = 0
+    last_link: int = 0
+    uses: Mapping[str, int] = EMPTY
+    """How far into each other line its history reaches."""
+
+    last_effect: int = 0
+    owed: int = 0
+    """How many effects are pending."""
+    subscribers: Sequence[Sequence[str]] = ()
+    """The moment, kind and target of each effect that is deferred whenever that moment comes."""
 
     def pending(self, lane: Lane) -> int:
         return self.counts["queued"][lane] + self.counts["held"][lane]
@@ -70,27 +94,49 @@ class Header:
         return self.running and not self.paused and not self.ending
 
     @property
-    def has_work(self) -> bool:
-        """Whether a reader has anything to do."""
+    def busy(self) -> bool:
         return (self.running and not self.paused) or self.has_queued
 
+    @property
+    def waits(self) -> bool:
+        """Whether the turn is parked, and is to stay so for now."""
+        return self.parked and bool(self.approvals or self.questions or self.asleep) and not self.interrupts
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a worker has anything to do."""
+        return self.busy and not self.waits
+
+    @property
+    def state(self) -> str:
+        """One word, for a store to list sessions by."""
+        if self.busy:
+            return "parked" if self.waits else "running" if self.running else "queued"
+        if self.paused or self.error:
+            return "paused" if self.paused else "failed"
+        return "held" if any(self.counts["held"].values()) else "idle" if self.last_event else "empty"
+
     def copy(self) -> Header:
-        header = object.__new__(Header)
-        header.__dict__ = vars(self) | {"counts": {state: dict(lanes) for state, lanes in self.counts.items()}}
+        header = Header()
+        header.__dict__ = self.__dict__.copy()
         return header
 
     def dump(self) -> str:
-        """JSON of the fields that differ from their defaults, which are therefore part of the stored format."""
-        return _encode({name: value for name, value in vars(self).items() if value != _DEFAULTS[name]})
+        return _encode({name: value for name, value in vars(self).items() if value != getattr(Header, name, _UNKNOWN)})
 
     @staticmethod
-    def load(encoded: str | None) -> Header:
-        if not encoded:
-            return Header()
-        header = object.__new__(Header)
-        header.__dict__ = _DEFAULTS | json.loads(encoded)
-        return header.copy() if header.counts is _DEFAULTS["counts"] else header
+    def load(encoded: str | None, session: str) -> Header:
+        header = Header()
+        if encoded is not None:
+            try:
+                header.__dict__ = json.loads(encoded)
+                intact = header.version > 0 and header.line and header.state
+            except (ValueError, TypeError, LookupError, AttributeError):
+                intact = False
+            if not intact:
+                raise DamagedError(f"session {session} is damaged: its header cannot be read. It can be deleted.")
+        return header
 
 
-_DEFAULTS = vars(Header())
+_UNKNOWN: Any = object()
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

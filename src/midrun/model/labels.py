@@ -42,6 +42,15 @@ def split_content(content: Content) -> tuple[str, list[str]]:
     return "\n".join(filter(None, written)), [name for item in content if (name := attached.name_of(item))]
 
 
+def with_text(content: Content, text: str) -> Content:
+    """`content` with what the sender wrote replaced, and its attachments kept."""
+    if isinstance(content, str):
+        return text
+    from midrun.model import attached
+
+    return (text, *filter(attached.name_of, content))
+
+
 def _labelled(message: QueuedMessage, local: str, outside: str) -> list[UserContent]:
     source = queued_source(message)
     items = _items(message.content, inline_files=source is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -102,4 +103,7 @@ def _readings(rest: str) -> Iterator[tuple[str, int]]:
 def _path(name: str, base: Path) -> Path:
     if name.lower().startswith("file://"):
         name = re.sub(r"(?i)^file://(localhost)?(/(?=[a-z]:))?", "", unquote(name))
-    return base / os.path.expanduser(name.replace("\0", ""))  # noqa: PTH111 - `Path.expanduser` raises for `~unknown`
+    name = name.replace("\0", "")
+    with suppress(UnicodeError):  # No user has a lone surrogate in their name.
+        name = os.path.expanduser(name)  # noqa: PTH111 - `Path.expanduser` raises for `~unknown`
+    return base / name

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from midrun.model.activity import Activity
 from midrun.model.events import ApprovalRequested, QuestionAsked, SubagentChanged, Usage, Waiting
+from midrun.model.header import Header
 from midrun.model.message import QueuedMessage
+
+_SILENT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,30 @@ class Status:
     """Whose session it is, if its creator said."""
     owed: int = 0
     """How many effects wait in its outbox."""
+
+    @staticmethod
+    def of(session_id: str, header: Header, updated: float | None = None) -> Status:
+        return Status(
+            id=session_id,
+            title=header.title,
+            state="busy" if header.busy else "paused" if header.paused else "idle",
+            turn=header.turn,
+            queued=sum(header.counts["queued"].values()),
+            held=sum(header.counts["held"].values()),
+            error=header.error,
+            waiting=header.now_waiting,
+            approvals=header.open_approvals,
+            subagents=header.running_subagents,
+            usage=header.total_usage,
+            last_event=header.last_event,
+            updated=updated,
+            questions=header.open_questions,
+            parked=header.waits,
+            silent=bool(header.ending) and time.time() - header.ending_at > _SILENT_SECONDS,
+            agent=header.agent,
+            owner=header.belongs_to,
+            owed=header.owed,
+        )
 
     def activity(self) -> Activity:
         """What it is doing, for a view to keep up to date with `Activity.apply`."""

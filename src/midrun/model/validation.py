@@ -55,7 +55,8 @@ def draft(
     if metadata is not None and metadata.get("source") is not None:
         fields["speaker"] = "outside"
     if key is not None:
-        fields["key"] = _checked_key(key)
+        check_name("key", key, MAX_KEY_CHARS)
+        fields["key"] = key
     if interrupt:
         fields["interrupt"] = True
     return message_from(fields)
@@ -123,25 +124,45 @@ def checked_metadata(metadata: Mapping[str, Any]) -> Metadata:
     if (size := len(encoded.encode())) > MAX_METADATA_BYTES:
         raise MessageTooLargeError(f"the metadata is {size:,} bytes as JSON; the limit is {MAX_METADATA_BYTES:,}")
     copy = json.loads(encoded)
-    _check_depth(copy, MAX_METADATA_DEPTH)
+    _check_depth("the metadata", copy, MAX_METADATA_DEPTH)
     return Metadata(copy)
 
 
-def _check_depth(value: object, room: int) -> None:
+def _check_depth(name: str, value: object, room: int) -> None:
     if isinstance(value, dict | list):
         if not room:
-            raise InvalidMessageError(f"the metadata is nested more than {MAX_METADATA_DEPTH} deep")
+            raise InvalidMessageError(f"{name} is nested more than {MAX_METADATA_DEPTH} deep")
         for child in value.values() if isinstance(value, dict) else value:
-            _check_depth(child, room - 1)
+            _check_depth(name, child, room - 1)
 
 
-def _checked_key(key: str) -> str:
-    if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY_CHARS:
-        raise InvalidMessageError(f"key must be text of 1 to {MAX_KEY_CHARS} characters")
-    if "\0" in key:
-        raise InvalidMessageError("key must not contain NUL")
-    check_unicode("the key", key)
-    return key
+def check_name(what: str, name: str, limit: int = MAX_KEY_CHARS * 2) -> None:
+    """Refuse what a database could not index."""
+    if not isinstance(name, str) or not 0 < len(name) <= limit:
+        raise InvalidMessageError(f"{what} must be text of 1 to {limit} characters")
+    if "\0" in name:
+        raise InvalidMessageError(f"{what} must not contain NUL")
+    check_unicode(what, name)
+
+
+def checked_reason(reason: str | None) -> str | None:
+    if reason is not None and not isinstance(reason, str):
+        raise InvalidMessageError(f"the reason must be text, not {type(reason).__name__}")
+    return checked_value(reason, "the reason")  # type: ignore[no-any-return]
+
+
+def checked_value(value: object, name: str = "the answer") -> Any:
+    """A copy of `value` as JSON data."""
+    try:
+        encoded = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidMessageError(f"{name} cannot be stored as JSON: {error}") from None
+    if len(encoded) > MAX_TEXT_CHARS:
+        raise MessageTooLargeError(f"{name} is {len(encoded):,} characters as JSON; the limit is {MAX_TEXT_CHARS:,}")
+    check_unicode(name, encoded)
+    copy = json.loads(encoded)
+    _check_depth(name, copy, MAX_METADATA_DEPTH)
+    return copy
 
 
 def checked_session_id(session_id: str) -> str:

@@ -1,4 +1,4 @@
-"""The one reader of a queue: it holds the lease, and every write it makes is fenced by it."""
+"""The right to take a session's messages and write its history. One holder has it, and every write checks that."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from midrun.model.errors import LeaseLostError, StoreError
 from midrun.model.header import Header
 from midrun.model.message import new_id
 from midrun.rules import messages as rules
-from midrun.store.base import Rule, Store, Transaction, logger
+from midrun.store.base import Store, logger
+from midrun.store.transaction import Rule, Transaction
 
 T = TypeVar("T")
 
@@ -29,12 +30,12 @@ class Lease:
         """Take the lease, unless another live reader has it."""
         return await self.acquire_by(rules.acquire)
 
-    async def acquire_by(self, rule: Rule[T]) -> T:
-        """Run `rule(transaction, token)`, which returns something true if it has taken the lease."""
+    async def acquire_by(self, rule: Rule[T], *args: Any) -> T:
+        """Run `rule(transaction, token, *args)`, which returns something true if it has taken the lease."""
         self.store.leases[self.token] = self.session
         acquired = None
         try:
-            acquired = await self.store.transact(self.session, rule, self.token)
+            acquired = await self.store.transact(self.session, rule, self.token, *args)
         finally:
             if not acquired:
                 self.abandon()
@@ -52,23 +53,24 @@ class Lease:
         async def fenced(tx: Transaction) -> T:
             if tx.header.last_write in results:  # An earlier try was committed, though we never heard so.
                 return results[tx.header.last_write]
-            self.check_lease(tx.header)
+            self.check(tx.header)
             result = await rule(tx, *args)
             if tx.dirty:
                 tx.header.last_write = new_id()
                 results[tx.header.last_write] = result
             return result
 
-        deadline = time.monotonic() + self.store.lease
+        deadline = None
         while True:
             try:
                 return await self.store.transact(self.session, fenced)
             except StoreError:
-                if time.monotonic() > deadline:
+                deadline = deadline or time.monotonic() + self.store.lease
+                if time.monotonic() >= deadline:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def check_lease(self, header: Header) -> None:
+    def check(self, header: Header) -> None:
         if header.owner != self.token:
             raise LeaseLostError(f"session {self.session} has another reader now")
 

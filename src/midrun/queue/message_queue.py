@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from midrun.model.errors import InvalidMessageError
+from midrun.model.header import Header
 from midrun.model.message import (
     PENDING,
     PRIORITIES,
@@ -16,10 +17,14 @@ from midrun.model.message import (
     QueuedMessage,
 )
 from midrun.model.validation import check_choice, checked_content, checked_session_id, draft
+from midrun.queue import slot
 from midrun.queue.lease import Lease
 from midrun.rules import messages as rules
 from midrun.store import open_store
-from midrun.store.base import Store, Transaction, read_header
+from midrun.store.base import Store, read_header
+from midrun.store.transaction import Rule, Transaction
+
+M = TypeVar("M", QueuedMessage, list[QueuedMessage])
 
 DEFAULT_MAX_PENDING = 100
 
@@ -52,6 +57,7 @@ class MessageQueue:
         self.telemetry_prefix = telemetry_prefix
         self._session = checked_session_id(session)
         self._store = store if isinstance(store, Store) else open_store(store, events=False)
+        self._loads_attachments = True
         self._owns_store = self._store is not store
 
     async def steer(
@@ -76,7 +82,9 @@ class MessageQueue:
             QueueFullError: `max_pending` steers already wait.
         """
         message = draft(content, "steering", delivery_mode, metadata, key, interrupt)
-        return await self._store.transact(self._session, rules.send, message, self.max_pending)
+        return await self._store.transact(
+            self._session, rules.send if key is None else self._resend, message, self.max_pending
+        )
 
     async def follow_up(
         self,
@@ -87,7 +95,9 @@ class MessageQueue:
     ) -> QueuedMessage:
         """Send a message that waits until the agent would otherwise stop. Arguments are as for `steer`."""
         message = draft(content, "follow_up", delivery_mode, metadata, key)
-        return await self._store.transact(self._session, rules.send, message, self.max_pending)
+        return await self._store.transact(
+            self._session, rules.send if key is None else self._resend, message, self.max_pending
+        )
 
     def steer_sync(
         self,
@@ -99,7 +109,7 @@ class MessageQueue:
     ) -> QueuedMessage:
         """`steer` from any thread, with or without a running loop."""
         message = draft(content, "steering", delivery_mode, metadata, key, interrupt)
-        return self._store.transact_sync(self._session, rules.send, message, self.max_pending)
+        return self._store.transact_sync(self._session, self._resend, message, self.max_pending)
 
     def follow_up_sync(
         self,
@@ -110,28 +120,29 @@ class MessageQueue:
     ) -> QueuedMessage:
         """`follow_up` from any thread, with or without a running loop."""
         message = draft(content, "follow_up", delivery_mode, metadata, key)
-        return self._store.transact_sync(self._session, rules.send, message, self.max_pending)
+        return self._store.transact_sync(self._session, self._resend, message, self.max_pending)
 
     async def get(self, id: str) -> QueuedMessage:
         """The message as it stands now. Raises `NotFoundError` for an unknown or forgotten id."""
-        return await self._store.read(self._session, rules.get, id)
+        return await self._store.read(self._session, self._whole, rules.get, id)
 
     async def wait(self, id: str) -> QueuedMessage:
         """The message, once it is delivered or withdrawn. Cancelling the wait leaves it as it is."""
 
-        async def look(tx: Transaction) -> tuple[QueuedMessage, int]:
-            return await rules.get(tx, id), tx.header.settled
+        async def look(tx: Transaction) -> tuple[QueuedMessage | None, Header]:
+            settled = (await rules.get(tx, id)).state in SETTLED
+            return await self._whole(tx, rules.get, id) if settled else None, tx.header
 
-        with self._store.watch(self._session) as watch:
+        with self._store.watch(self._session) as watch, slot.lent():
             while True:
-                message, settled = await self._store.read(self._session, look)
-                if message.state in SETTLED:
+                message, seen = await self._store.read(self._session, look)
+                if message:
                     return message
-                await watch.until(lambda header: header.settled > settled)  # noqa: B023
+                await watch.next(lambda header: (header.line, header.settled) != (seen.line, seen.settled))  # noqa: B023
 
     async def pending(self) -> list[QueuedMessage]:
         """The queued and held messages: steers first, each priority in its order."""
-        return await self._store.read(self._session, rules.select, PENDING)
+        return await self._store.read(self._session, self._whole, rules.select, PENDING)
 
     async def edit(self, id: str, content: Content) -> QueuedMessage:
         """Replace a waiting message's content, keeping its place. Raises `MessageStateError` if it is too late."""
@@ -147,33 +158,33 @@ class MessageQueue:
         return await self._change(id, priority=priority)
 
     async def _change(self, id: str, **changes: Any) -> QueuedMessage:
-        return await self._store.transact(self._session, rules.change, id, changes, self.max_pending)
+        return await self._give(rules.change, id, changes, self.max_pending)
 
     async def withdraw(self, id: str) -> QueuedMessage:
         """Take a waiting message back. Raises `MessageStateError` if it is too late."""
-        return await self._store.transact(self._session, rules.withdraw, id)
+        return await self._give(rules.withdraw, id)
 
     async def hold(self) -> list[QueuedMessage]:
         """Hold everything that is queued now, and return it. Later messages flow as usual."""
-        return await self._store.transact(self._session, rules.hold)
+        return await self._give(rules.hold)
 
     async def resume(self) -> list[QueuedMessage]:
         """Queue the held messages again, in their old places, and return them."""
-        return await self._store.transact(self._session, rules.resume)
+        return await self._give(rules.resume)
 
     async def discard_follow_up(self, keep: Callable[[QueuedMessage], bool] | None = None) -> list[QueuedMessage]:
         """Withdraw the waiting follow-ups, except those that `keep` accepts, and return what was removed."""
-        waiting = await self._store.read(self._session, rules.select, PENDING, ["follow_up"])
+        waiting = await self._store.read(self._session, self._whole, rules.select, PENDING, ["follow_up"])
         ids = frozenset(message.id for message in waiting if keep is None or not keep(message))
-        return await self._store.transact(self._session, rules.discard, ids)
+        return await self._give(rules.discard, ids)
 
     async def drain_steering(self) -> list[QueuedMessage]:
         """Take one batch of steers, for a host with its own loop. They count as delivered at once."""
-        return await self._store.transact(self._session, rules.drain, "steering")
+        return await self._give(rules.drain, "steering")
 
     async def drain_follow_up(self) -> list[QueuedMessage]:
         """Take one batch of follow-ups, for a host with its own loop. They count as delivered at once."""
-        return await self._store.transact(self._session, rules.drain, "follow_up")
+        return await self._give(rules.drain, "follow_up")
 
     def pending_count(self) -> tuple[int, int]:
         """How many (steers, follow-ups) are queued or held. With a database, this waits for one read."""
@@ -189,7 +200,23 @@ class MessageQueue:
         if self._owns_store:
             await self._store.close()
 
+    async def _give(self, rule: Rule[M], *args: Any) -> M:
+        """Commit a rule that gives messages."""
+        return await self._store.transact(self._session, self._whole, rule, *args)
+
+    async def _whole(self, tx: Transaction, rule: Rule[M], *args: Any) -> M:
+        found = await rule(tx, *args)
+        if not self._loads_attachments:
+            return found
+        if isinstance(found, list):
+            return [await rules.whole(tx, each) for each in found]
+        return await rules.whole(tx, found)
+
+    async def _resend(self, tx: Transaction, message: QueuedMessage, cap: int | None) -> QueuedMessage:
+        """A send whose key may give an earlier message."""
+        return await self._whole(tx, rules.send, message, cap)
+
 
 def lease_of(queue: MessageQueue) -> Lease:
-    """A new would-be reader of `queue`. It is no method, so that it stays out of the public API."""
+    """A lease on `queue`, not yet acquired. It is no method, so that it stays out of the public API."""
     return Lease(queue._store, queue._session)

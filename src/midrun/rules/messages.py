@@ -9,49 +9,53 @@ held  <---------------->  queued  ---->  claimed  ---->  delivered
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from midrun.model.errors import (
-    InvalidMessageError,
-    MessageStateError,
-    NotFoundError,
-    QueueFullError,
-    SessionStateError,
-)
-from midrun.model.labels import split_content
+from midrun.model import blobs
+from midrun.model.codec import dump_content
+from midrun.model.errors import InvalidMessageError, MessageStateError, NotFoundError, QueueFullError, SessionStateError
+from midrun.model.labels import split_content, with_text
 from midrun.model.message import LANES, PENDING, Lane, Priority, QueuedMessage, State, evolve, lane_of
 from midrun.model.text import one_line
-from midrun.store.base import KEEP_SETTLED, Transaction
+from midrun.model.validation import checked_content, from_outside
+from midrun.store.transaction import KEEP_SETTLED, Transaction
 
 Batch = list[QueuedMessage]
+
+_STEP = 2**20
+"""The room between positions, so that moving a message rewrites no other."""
 
 
 # What senders do
 
 
-async def send(tx: Transaction, draft: QueuedMessage, cap: int | None, expect_turn: int | None = None) -> QueuedMessage:
+async def send(
+    tx: Transaction, draft: QueuedMessage, cap: int | None, expect_turn: int | None = None, if_idle: bool = False
+) -> QueuedMessage:
     header = tx.header
     if draft.key is not None and (first := await tx.find(draft.key)):
         return first
     if expect_turn is not None and not (header.in_turn and header.turn == expect_turn):
         raise SessionStateError(f"turn {expect_turn} is not the running turn")
+    if if_idle and header.busy:
+        raise SessionStateError(f"session {tx.session} is not idle")
     if draft.subagent and not (header.in_turn and draft.subagent in header.subagents):
         raise NotFoundError(f"no running subagent has the id {draft.subagent!r}")
     if cap is not None:
         _check_room(tx, lane_of(draft), cap)
-    if not header.position:
+    if not header.position and not header.title:
         text, attachments = split_content(draft.content)
         header.title = one_line(text or ", ".join(attachments))
-    header.position += 1
     fields = vars(draft)  # No one else has the draft yet, so it is finished in place.
-    fields["position"] = header.position
+    fields["position"] = header.position = header.position + _STEP
     if header.has_queued or header.in_turn:
         fields["delivery"] = "steered" if draft.priority == "steering" else "queued"
     else:
         fields["delivery"] = "started"
-        header.opening = draft.priority
+        header.opening, header.opener = draft.priority, draft.id
     return tx.put(None, draft)
 
 
@@ -72,41 +76,62 @@ async def select(tx: Transaction, states: Sequence[State], lanes: Sequence[Lane]
     return found
 
 
-async def change(tx: Transaction, message_id: str, changes: dict[str, Any], cap: int | None) -> QueuedMessage:
-    """Change any of `content`, `metadata`, `priority` and `before` at once, or none of them."""
-    old = await _changeable(tx, message_id)
-    new = evolve(old, **{name: changes[name] for name in ("content", "metadata", "speaker") if name in changes})
+async def whole(tx: Transaction, message: QueuedMessage) -> QueuedMessage:
+    """The message with the bytes of its attachments, which a database keeps apart."""
+    if isinstance(message.content, str):
+        return message
+    from midrun.model import attached
+
+    if not any(map(attached.is_stub, message.content)):
+        return message
+    encoded = await blobs.filled(dump_content(message.content)[0], partial(tx.blob, tx.header.line))
+    return evolve(message, content=attached.load(encoded, stubs=False))
+
+
+async def change(tx: Transaction, message_id: str, changes: Mapping[str, Any], cap: int | None) -> QueuedMessage:
+    """Change any of `content` or `text`, `priority` and `before` at once, or none of them."""
+    old = new = await _changeable(tx, message_id)
     if "content" in changes:
-        new = evolve(new, attempts=0)
+        new = evolve(new, content=changes["content"], attempts=0)
+    if "text" in changes:
+        text = changes["text"]
+        if not (split_content(old.content)[1] and isinstance(text, str) and not text.strip()):
+            checked_content(text)
+        new = evolve(new, content=with_text(old.content, text), attempts=0)
+        if "source" in changes and old.speaker == "user":
+            new = from_outside(new, changes["source"])
     priority: Priority = changes.get("priority", old.priority)
     if old.subagent and (priority != old.priority or not isinstance(new.content, str)):
         raise InvalidMessageError("a message to a subagent must stay a steer, with text only")
     if priority != old.priority:
         if cap is not None:
             _check_room(tx, priority, cap)
-        new = evolve(new, priority=priority, interrupt=False, position=tx.header.position + 1)
+        new = evolve(new, priority=priority, interrupt=False, position=_last_position(tx))
     if "before" in changes and changes["before"] != old.id:
-        new = await _make_way(tx, new, changes["before"])
-    if priority != old.priority:
-        tx.header.position += 1
+        before = changes["before"]
+        new = evolve(new, position=_last_position(tx) if before is None else await _make_way(tx, new, before))
     return tx.put(old, new)
 
 
-async def _make_way(tx: Transaction, message: QueuedMessage, before: str | None) -> QueuedMessage:
-    """Deal the lane's positions out again with `message` ahead of `before`, and return it in its new place."""
-    lane = lane_of(message)
-    order = [m for m in await select(tx, PENDING, [lane]) if m.id != message.id]
-    index = len(order)
-    if before is not None:
-        if lane_of(await _changeable(tx, before)) != lane:
-            raise InvalidMessageError("a message moves only among those of its own priority; change its priority first")
-        index = next((i for i, m in enumerate(order) if m.id == before), index)
-    order.insert(index, message)
-    positions = sorted(m.position for m in order)
-    for other, position in zip(order, positions, strict=True):
-        if other is not message and other.position != position:
-            tx.put(other, evolve(other, position=position))
-    return evolve(message, position=positions[index])
+def _last_position(tx: Transaction) -> int:
+    tx.header.position += _STEP
+    return tx.header.position
+
+
+async def _make_way(tx: Transaction, message: QueuedMessage, before: str) -> int:
+    """A free position just ahead of `before`. Only if there is none do the messages from there on move back."""
+    lane, target = lane_of(message), await _changeable(tx, before)
+    if lane_of(target) != lane:
+        raise InvalidMessageError("a message moves only among those of its own priority; change its priority first")
+    others = [m for m in await select(tx, [*PENDING, "claimed"], [lane]) if m.id != message.id]
+    low = max((m.position for m in others if m.position < target.position), default=0)
+    if target.position - low > 1:
+        return (low + target.position) // 2
+    position = _last_position(tx)
+    for other in others:
+        if other.position >= target.position:
+            tx.put(other, evolve(other, position=_last_position(tx)))
+    return position
 
 
 async def withdraw(tx: Transaction, message_id: str) -> QueuedMessage:
@@ -152,10 +177,12 @@ def _check_room(tx: Transaction, lane: Lane, cap: int) -> None:
 async def acquire(tx: Transaction, token: str) -> bool:
     """Become the only reader, unless there is one. What a dead reader had claimed goes back."""
     header = tx.header
-    if header.owner is not None and tx.leased():
+    if tx.leased():
         return False
     await release(tx, "its reader stopped before the model answered")
-    tx.update(owner=token, takeovers=header.takeovers + (header.owner is not None and header.running))
+    tx.update(
+        owner=token, takeovers=header.takeovers + (header.owner is not None and header.running and not header.parked)
+    )
     return True
 
 
@@ -189,7 +216,8 @@ def mark_claimed(tx: Transaction, batches: Iterable[Batch]) -> list[Batch]:
 
 
 async def claim(tx: Transaction, lane: Lane) -> list[Batch]:
-    return mark_claimed(tx, await next_batches(tx, lane))
+    claimed = mark_claimed(tx, await next_batches(tx, lane))
+    return [[await whole(tx, message) for message in batch] for batch in claimed]
 
 
 async def claim_opening(tx: Transaction, priority: Priority | None = None) -> list[Batch]:

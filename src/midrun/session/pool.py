@@ -3,49 +3,57 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
+import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from midrun.engine.carriers import Carrier, Post
+from midrun.engine.crew import Crew
+from midrun.engine.lookout import Lookout
 from midrun.engine.runner import Runner
 from midrun.model import telemetry
-from midrun.model.errors import LeaseLostError, StoreError
-from midrun.model.setup import Setup
-from midrun.model.status import Status
+from midrun.model.errors import SessionStateError, StoreError
+from midrun.model.header import Header
+from midrun.model.setup import Setup, checked_timeout, name_of
 from midrun.model.tasks import stop, uninterrupted
-from midrun.model.validation import checked_session_id
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING, lease_of
-from midrun.session.access import delete_session, list_sessions
-from midrun.session.handle import SessionHandle
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING, MessageQueue, lease_of
+from midrun.session.local import Home
+from midrun.session.sessions import LocalSessions, check_ready
 from midrun.store import open_store
-from midrun.store.base import logger
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
 
-_POLL_SECONDS = 1.0
+T = TypeVar("T")
+Factory: TypeAlias = Callable[[str, str | None], T | Awaitable[T]]
+
 _DEPTH_SECONDS = 10.0
 _PRUNE_SECONDS = 3600.0
 
 
-class SessionPool:
+class SessionPool(LocalSessions):
     """A worker. Any number may share a store: each takes messages for every session, and one runs it.
 
-    Use it with `async with`. It takes up unfinished sessions on its own, and an idle session holds nothing here.
+    Use it with `async with`. It takes up unfinished sessions on its own. An idle or parked one holds nothing here.
 
     Args:
-        agent: Any pydantic-ai agent. It, `deps`, `store`, `max_pending` and `run_options` are as for `Session`.
+        agent: Any pydantic-ai agent. It, `deps`, `store`, `max_pending`, `run_options`, `agent_name` and
+            `answer_timeout` are as for `Session`.
         concurrency: How many sessions this worker runs at once. With 0 it only takes messages.
         lease: On Postgres, seconds before a silent worker's sessions are taken over.
         retention: How long settled messages, their keys and events are kept. `None` bounds only their number.
+        agent_for: Gives a session's agent from its id and owner, each time that a turn starts or goes on here.
+        deps_for: The same, for its deps. Either may be async.
     """
 
     def __init__(
         self,
-        agent: AbstractAgent[Any, Any],
+        agent: AbstractAgent[Any, Any] | None = None,
         deps: Any = None,
         store: str | None = None,
         *,
@@ -54,126 +62,80 @@ class SessionPool:
         retention: timedelta | None = timedelta(days=30),
         max_pending: int | None = DEFAULT_MAX_PENDING,
         run_options: Mapping[str, Any] | None = None,
+        agent_for: Factory[AbstractAgent[Any, Any]] | None = None,
+        deps_for: Factory[Any] | None = None,
+        agent_name: str | None = None,
+        answer_timeout: float | None = None,
     ) -> None:
-        self._setup = Setup(agent, deps, dict(run_options or {}))
+        if agent is None and agent_for is None and concurrency:
+            raise TypeError("a pool needs an agent or agent_for")
+        self._setup = Setup(agent, deps, dict(run_options or {}))  # type: ignore[arg-type]
+        self._factories: dict[str, Factory[Any]] = {
+            name: made for name, made in (("agent", agent_for), ("deps", deps_for)) if made
+        }
         self._store = open_store(store, lease=lease)
-        self._concurrency = concurrency
+        self._home = _Home(self)
+        self._home.max_pending = max_pending
+        name = name_of(agent, agent_name)
+        self._home.agent_name = name if name or concurrency else None  # A mere front door speaks for no agent.
+        self._answer_timeout = checked_timeout(answer_timeout)
         self._retention = retention
-        self._max_pending = max_pending
-        self._running: dict[str, asyncio.Task[None]] = {}
-        self._runners: set[Runner] = set()
-        self._look_again = asyncio.Event()
-        self._passed_over = False
-        """Whether a session has had to be left for later since the last poll."""
-        self._upkeep: list[asyncio.Task[None]] = []
-        self._closing = self._closed = False
+        self._carriers: dict[str, Carrier] = {}
+        self._crew = Crew(name, concurrency, self._runner_for, lambda: self._lookout.look_again())
+        self._lookout: Lookout
+        self._housekeeping: asyncio.Task[None] | None = None
+        self._closing = False
 
-    async def __aenter__(self) -> Self:
-        await self._store.depth()  # An unusable store is reported now.
-        self._start()
-        return self
-
-    def _start(self) -> None:
-        if self._upkeep or self._closing:
-            return
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-
-        def on_work(session_id: str) -> None:
-            # A turn belongs to the pool, not to the request or span that happened to wake it.
-            loop.call_soon_threadsafe(self._offer, session_id, context=context)
-
-        self._store.on_work = on_work
-        self._upkeep = [asyncio.create_task(self._poll()), asyncio.create_task(self._keep_house())]
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.close()
-
-    def session(self, id: str) -> SessionHandle:
-        """The session with this id, with the methods of a `Session`. Its first message creates it."""
-        return _PooledSession(self, id)
-
-    async def sessions(self, limit: int = 100) -> list[Status]:
-        """The sessions that changed last."""
-        return await list_sessions(self._store, limit)
-
-    async def delete(self, id: str) -> None:
-        """Remove a session that is not running, with its messages, events and history."""
-        await delete_session(self._store, checked_session_id(id))
+    async def check_ready(self) -> None:
+        """Raise `StoreError` unless the store takes writes, and this worker is not shutting down."""
+        await check_ready(self._store, self._closing)
 
     async def close(self, grace: float = 0) -> None:
         """Hand every running session over, giving each `grace` seconds to reach a safe point."""
+        self._closing = True
         await uninterrupted(self._close(grace))
 
     async def _close(self, grace: float) -> None:
-        self._closing, self._store.on_work = True, None
-        for runner in self._runners:
-            runner.hand_over(grace)
-        await stop(*self._upkeep)
-        await asyncio.gather(*self._running.values())
-        self._closed = True
-        self._store.wake()
-        await self._store.close()
+        await self._crew.close(grace)
+        if housekeeping := self._housekeeping:
+            self._housekeeping = None
+            await stop(housekeeping)
+            await self._lookout.close()
+        await super().close()
 
-    def _offer(self, session_id: str) -> None:
-        if session_id in self._running or len(self._running) >= self._concurrency:
-            self._passed_over = True
-        elif not self._closing:
-            self._running[session_id] = asyncio.create_task(self._attend(session_id))
+    def _start(self) -> None:
+        if self._closing and not self._store.durable:
+            raise SessionStateError("the pool is closed, and its sessions were in memory")
+        if not (self._housekeeping or self._closing):
+            self._lookout = Lookout(Post(self._store, self._home.max_pending), self._crew, self._carriers)
+            self._housekeeping = asyncio.create_task(self._keep_house())
 
-    async def _attend(self, session_id: str) -> None:
-        queue = self.session(session_id).queue
-        reader = lease_of(queue)
-        runner = Runner(self._setup, queue, reader)
-        self._runners.add(runner)
-        telemetry.running.add(1)
-        try:
-            if not self._closing:
-                await runner.visit()
-        except Exception as error:
-            expected = isinstance(error, StoreError | LeaseLostError)
-            logger.warning("left session %s to be taken up again: %s", session_id, error, exc_info=not expected)
-            self._passed_over = False  # Trying again at once would only fail again.
-        finally:
-            reader.abandon()
-            telemetry.running.add(-1)
-            self._runners.remove(runner)
-            del self._running[session_id]
-            if self._passed_over:
-                self._look_again.set()
+    def _runner_for(self, session_id: str) -> Runner:
+        queue = MessageQueue(self._home.max_pending, store=self._store, session=session_id)
+        return Runner(partial(self._load, session_id), queue, lease_of(queue), self._answer_timeout)
 
-    async def _poll(self) -> None:
-        while True:
-            self._look_again.clear()
-            if (room := self._concurrency - len(self._running)) > 0:
-                self._passed_over = False
-                try:
-                    for session_id in await self._store.unattended(room + len(self._running) + 1):
-                        self._offer(session_id)
-                except StoreError as error:
-                    logger.warning("could not look for work: %s", error)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await self._look_again.wait()
+    async def _load(self, session_id: str, header: Header) -> Setup:
+        setup = self._setup
+        for name, factory in self._factories.items():
+            made = factory(session_id, header.belongs_to)
+            setup = replace(setup, **{name: await made if inspect.isawaitable(made) else made})
+        return setup
 
     async def _keep_house(self) -> None:
         prune_at = time.monotonic()
         while True:
-            with suppress(StoreError):  # `_poll` reports it.
+            with suppress(StoreError):  # The lookout reports it.
                 telemetry.depth.set(await self._store.depth())
                 if self._retention is not None and time.monotonic() >= prune_at:
                     await self._store.prune(datetime.now(UTC) - self._retention)
-                    prune_at = time.monotonic() + _PRUNE_SECONDS
+                    prune_at = time.monotonic() + min(self._retention.total_seconds(), _PRUNE_SECONDS)
             await asyncio.sleep(_DEPTH_SECONDS)
 
 
-class _PooledSession(SessionHandle):
-    def __init__(self, pool: SessionPool, id: str) -> None:
-        super().__init__(pool._store, id, pool._max_pending)
+class _Home(Home):
+    def __init__(self, pool: SessionPool) -> None:
+        super().__init__(pool._store, None)
         self._pool = pool
 
-    @property
-    def _closed(self) -> bool:
-        return self._pool._closed
-
-    async def _ready(self) -> None:
+    async def ready(self) -> None:
         self._pool._start()  # A pool that was never entered must not take messages and leave them lying.

@@ -18,12 +18,13 @@ def open_store(url: str | None, *, lease: float | None = None, events: bool = Tr
         from midrun.store.memory import MemoryStore
 
         return MemoryStore(events=events)
-    scheme, _, rest = str(url).partition("://")
-    if scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
+    scheme, _, rest = str(url).strip().partition("://")
+    scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs name a driver too.
+    if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
         with needs_extra("sqlite"):
             from midrun.store.sqlite import SqliteStore
         return SqliteStore(rest[1:])
-    if scheme.lower() in ("postgres", "postgresql"):
+    if scheme in ("postgres", "postgresql"):
         with needs_extra("postgres"):
             from midrun.store.postgres import PostgresStore
         return PostgresStore(f"postgresql://{rest}", lease)

@@ -1,118 +1,67 @@
-"""The protocol between the rules and the stores.
-
-A store keeps rows and makes transactions atomic. It knows no rule. A rule is a coroutine function that
-takes a `Transaction`. It awaits nothing but that transaction, reads and checks before it writes, and
-changes nothing outside it, because a store may run it on another thread, or more than once.
-"""
+"""What every store does: it keeps rows and makes a transaction atomic. It knows no rule."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from midrun.model.header import Header
-from midrun.model.message import SETTLED, Lane, QueuedMessage, State, lane_of, new_id, queued_source
+from midrun.model.message import new_id, queued_source
+from midrun.store.transaction import Rule, Transaction
+from midrun.store.watch import Watch, tombstone
 
 T = TypeVar("T")
-Rule: TypeAlias = Callable[..., Awaitable[T]]
-Log: TypeAlias = Literal["events", "history", "turns"]
-"""A session's numbered lists of JSON texts."""
-
-KEEP_SETTLED = 5_000
-KEEP_EVENTS = 5_000
 
 logger = logging.getLogger("midrun")
 
 
-class Transaction(ABC):
-    """One session, to the exclusion of every other writer. Reads need not see this transaction's writes."""
+class Listed(NamedTuple):
+    id: str
+    updated: float
+    header: Header | None
+    """`None` if it is damaged."""
 
-    def __init__(self, header: Header) -> None:
-        self.header = header
-        self.dirty = False
-        self.moved: list[QueuedMessage] = []
-        """The messages that changed state."""
 
-    @abstractmethod
-    async def get(self, message_id: str) -> QueuedMessage | None: ...
+class Due(NamedTuple):
+    """The line of a session's effects to one target, and when its first is next to be tried."""
 
-    @abstractmethod
-    async def find(self, key: str) -> QueuedMessage | None: ...
+    session: str
+    kind: str
+    target: str
+    at: float
 
-    @abstractmethod
-    async def select(self, state: State, lane: Lane, limit: int | None = None) -> list[QueuedMessage]:
-        """The first unsettled messages in that state and lane, by position."""
 
-    @abstractmethod
-    async def read(self, log: Log, after: int = 0, limit: int | None = None) -> list[tuple[int, str]]: ...
+class Wanted(NamedTuple):
+    """What a worker looks for."""
 
-    @abstractmethod
-    def leased(self) -> bool:
-        """Whether the header's owner is alive and its lease holds."""
-
-    @abstractmethod
-    def _put(self, old: QueuedMessage | None, new: QueuedMessage) -> None: ...
-
-    @abstractmethod
-    def _write(self, log: Log, number: int, body: str | QueuedMessage) -> None: ...
-
-    @abstractmethod
-    def _truncate(self, log: Log, length: int) -> None: ...
-
-    def put(self, old: QueuedMessage | None, new: QueuedMessage) -> QueuedMessage:
-        """Replace `old` with `new`, keeping the header's counts true and recording the event."""
-        header = self.header
-        if old is not None:
-            header.counts[old.state][lane_of(old)] -= 1
-            if old.interrupt and old.state == "queued":
-                header.interrupts -= 1
-        state = new.state
-        if state in SETTLED:
-            header.settled += 1
-        else:
-            header.counts[state][lane_of(new)] += 1
-            if new.interrupt and state == "queued":
-                header.interrupts += 1
-        if old is None or old.state != state:
-            self.moved.append(new)
-        self._put(old, new)
-        self.emit(new)
-        return new
-
-    def emit(self, event: str | QueuedMessage) -> None:
-        self.dirty = True
-        self.header.last_event += 1
-        self._write("events", self.header.last_event, event)
-
-    def write(self, log: Log, after: int, bodies: list[str]) -> None:
-        """Replace everything in `log` after the entry numbered `after` with `bodies`."""
-        self.dirty = True
-        self._truncate(log, after + len(bodies))
-        for number, body in enumerate(bodies, after + 1):
-            self._write(log, number, body)
-
-    def update(self, **fields: Any) -> None:
-        self.dirty = True
-        vars(self.header).update(fields)
+    agent: str
+    sessions: int
+    """At most this many sessions that this agent may run, and that have work and no live worker."""
+    kinds: Collection[str]
+    until: float
+    """Effects of those kinds that are first in their line, and are to be tried by this time."""
+    effects: int = 1_000
 
 
 class Store(ABC):
-    """Keeps any number of sessions."""
+    """Keeps any number of sessions. An id that starts with `!` is midrun's own, since no user's can."""
 
     lease: float = 10.0
-    """Seconds for which a reader keeps trying while the store is away."""
+    """Seconds for which a lease's holder keeps trying while the store is away."""
+    durable = True
 
     def __init__(self) -> None:
         self.name = new_id()
         self.leases: dict[str, str] = {}
-        """The session of each token that a reader in this process holds."""
+        """The session of each token that this process holds."""
         self.on_work: Callable[[str], None] | None = None
-        """Called, on any thread, with a session that may have work and no reader."""
+        """Called, on any thread, with a session that may have work and no worker."""
+        self.on_effect: Callable[[Due], None] | None = None
+        """Called, on any thread, with each pending effect that this process commits."""
         self._watches: dict[str, tuple[Watch, ...]] = {}
 
     @abstractmethod
@@ -132,23 +81,28 @@ class Store(ABC):
         return None
 
     @abstractmethod
-    async def sessions(self, limit: int) -> list[tuple[str, float, Header]]:
-        """The id, time of last change and header of each session, latest first."""
+    async def sessions(self, limit: int) -> list[Listed]:
+        """The sessions that have had a message, latest change first."""
 
     @abstractmethod
-    async def unattended(self, limit: int) -> list[str]:
-        """Sessions that have work and no live reader, longest waiting first."""
+    async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
+        """Sessions to run and effects to carry out, longest waiting first."""
 
     @abstractmethod
     async def depth(self) -> int:
         """How many messages are queued or held in all sessions."""
 
     @abstractmethod
-    async def delete(self, session: str, version: int) -> bool:
-        """Remove the session, unless it has changed since `version`."""
+    async def delete(self, session: str) -> bool | None:
+        """Remove the session, and whatever history no other one uses. It reads no header, so a damaged one goes too.
 
-    async def prune(self, before: datetime) -> None:  # noqa: B027
-        """Forget messages settled, and events recorded, before that time."""
+        Returns:
+            `False` if it has a live lease, and `None` if there is no such session.
+        """
+
+    @abstractmethod
+    async def prune(self, before: datetime) -> None:
+        """Forget messages and effects that were settled, and events recorded, before that time."""
 
     async def close(self) -> None:  # noqa: B027
         """Let go of connections and threads. Using the store again reopens them."""
@@ -160,7 +114,7 @@ class Store(ABC):
     @contextmanager
     def watch(self, session: str) -> Iterator[Watch]:
         """Follow the session's header, whichever thread or process changes it."""
-        watch = Watch(self, session)
+        watch = Watch(lambda: self.read(session, read_header))
         self._watches[session] = (*self._watches.get(session, ()), watch)
         try:
             yield watch
@@ -176,51 +130,36 @@ class Store(ABC):
             for watch in self._watches.get(name, ()):
                 watch.offer(Header())
 
-    def _publish(self, session: str, header: Header, moved: list[QueuedMessage] | tuple[()] = ()) -> None:
-        """Tell the log and the watchers of a commit. `header` must not change afterwards."""
-        if moved and logger.isEnabledFor(logging.INFO):
-            for m in moved:
-                logger.info("%s %s message %s from %s", m.state, m.priority, m.id, queued_source(m) or "local")
+    def _committed(self, tx: Transaction) -> None:
+        """Tell the log, the watchers and the worker of a commit."""
+        if logger.isEnabledFor(logging.INFO):
+            for old, m in tx.messages.values():
+                if old is None or old.state != m.state:
+                    logger.info("%s %s message %s from %s", m.state, m.priority, m.id, queued_source(m) or "local")
+        if self._watches or self.on_work:
+            self._publish(tx.session, tx.header)
+        if tx.extra and (on_effect := self.on_effect):
+            for effect, _ in filter(None, tx.extra.effects.values()):
+                if effect.state == "pending":
+                    on_effect(Due(tx.session, effect.kind, effect.target, effect.next_attempt))
+
+    def _publish(self, session: str, header: Header) -> None:
         for watch in self._watches.get(session, ()):
             watch.offer(header)
-        if self.on_work and header.owner is None and header.has_work:
-            self.on_work(session)
+        if (on_work := self.on_work) and header.owner is None and header.has_work:
+            on_work(session)
 
+    def _deleted(self, session: str, line: str) -> None:
+        self._publish(session, tombstone(line))
 
-class Watch:
-    """The latest known header of one session. It keeps no backlog, so a slow watcher costs nothing."""
-
-    def __init__(self, store: Store, session: str) -> None:
-        self.header: Header | None = None
-        self._store = store
-        self._session = session
-        self._loop = asyncio.get_running_loop()
-        self._changed = asyncio.Event()
-        self._has_read = False
-
-    def offer(self, header: Header) -> None:
-        """Take a header from any thread."""
-        with suppress(RuntimeError):  # The watcher's loop has closed.
-            self._loop.call_soon_threadsafe(self._take, header)
-
-    def _take(self, header: Header) -> None:
-        if self.header is None or header.version >= self.header.version:
-            self.header = header
-        self._changed.set()
-
-    async def until(self, condition: Callable[[Header], object]) -> Header:
-        """Wait for a header that meets `condition`. One task at a time may wait."""
-        if not self._has_read:  # What was offered so far may be older than the start of this watch.
-            self._take(await self._store.read(self._session, read_header))
-            self._has_read = True
-        while self.header is None or not condition(self.header):
-            self._changed.clear()
-            await self._changed.wait()
-        return self.header
+    def _known(self, session: str) -> Header:
+        """The oldest header that a watcher of the session has."""
+        headers = [watch.header or Header() for watch in self._watches.get(session, ())]
+        return min(headers, key=lambda header: header.version, default=Header())
 
 
 async def read_header(tx: Transaction) -> Header:
-    return tx.header.copy()
+    return tx.header
 
 
 def run_now(rule: Awaitable[T]) -> T:

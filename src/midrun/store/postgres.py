@@ -10,17 +10,21 @@ import asyncio
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from midrun.model.errors import StoreError
+from midrun.model.errors import DamagedError, StoreError
 from midrun.model.header import Header
-from midrun.store.base import Rule, Store, Watch, logger
-from midrun.store.postgres_link import FAILURES, Address, Link
-from midrun.store.rows import RowTransaction, session_row
+from midrun.store.base import Due, Listed, Store, Wanted, logger
+from midrun.store.postgres_address import Address
+from midrun.store.postgres_link import FAILURES, Link
+from midrun.store.rows import SqlRows, changes, listed
+from midrun.store.transaction import Rule, Transaction
+from midrun.store.watch import Watch
 
 T = TypeVar("T")
 
@@ -30,41 +34,39 @@ _POOLED_POLL_SECONDS = 0.2
 _PRUNE_SECONDS = 600.0
 
 
-class _Transaction(RowTransaction):
-    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool, updated: float) -> None:
-        super().__init__(session, Header.load(encoded_header))
-        self.fetched = False
-        self.updated = updated
+class _Attempt:
+    """One run of a rule, on the header that it started from."""
+
+    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool) -> None:
+        rows = SqlRows(session, self._fetch, lambda token: leased)
+        self.tx = Transaction(session, Header.load(encoded_header, session), rows)
         self._link = link
-        self._leased = leased
         self._encoded_header = encoded_header
+        self._fetched = False
 
-    async def fetch(self, query: str, *args: Any) -> Sequence[Sequence[Any]]:
-        self.fetched = True
-        return await self._link.fetch(query, self.session, *args)
-
-    def leased(self) -> bool:
-        return self._leased
+    async def _fetch(self, query: str, *args: Any) -> Sequence[Any]:
+        self._fetched = True
+        return await self._link.fetch(query, *args)
 
     async def outdated(self) -> bool:
         """Whether its reads may have seen two versions of the session."""
-        return self.fetched and (await self._link.header(self.session))[0] != self._encoded_header
+        return self._fetched and (await self._link.header(self.tx.session))[0] != self._encoded_header
 
 
-async def _apply(link: Link, session: str, rule: Rule[T], args: tuple[Any, ...]) -> tuple[_Transaction, T]:
+async def _apply(link: Link, session: str, rule: Rule[T], args: tuple[Any, ...]) -> tuple[_Attempt, T]:
     """Run `rule`, committing nothing. Its error counts only if it saw a single version of the session."""
     while True:
-        tx = _Transaction(link, session, *await link.header(session))
+        attempt = _Attempt(link, session, *await link.header(session))
         try:
-            return tx, await rule(tx, *args)
+            return attempt, await rule(attempt.tx, *args)
         except Exception as error:
-            if isinstance(error, StoreError) or not await tx.outdated():
+            if isinstance(error, StoreError) or not await attempt.outdated():
                 raise
 
 
 @cache
 def _side_loop() -> asyncio.AbstractEventLoop:
-    """Serves the callers that have no loop, or must not use theirs."""
+    """Serves the callers that have no loop, or must not use theirs, and renews leases where no tool can block it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="midrun-postgres", daemon=True).start()
     return loop
@@ -78,6 +80,8 @@ class PostgresStore(Store):
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._turns = WeakValueDictionary[tuple[Link, str], asyncio.Lock]()
         self._upkeep: asyncio.Task[None] | None = None
+        self._renewing: Future[None] | None = None
+        self._renewal = threading.Lock()
         self._renewed = time.monotonic()
         self._hinted: set[str] = set()
         self._hint = asyncio.Event()
@@ -90,48 +94,52 @@ class PostgresStore(Store):
             if link.failure and link.failure[0] > waiting_since:
                 raise link.failure[1]  # Each caller in line would otherwise wait for its own time-out.
             while True:
-                tx, result = await _apply(link, session, rule, args)
-                if not tx.dirty:
-                    if not await tx.outdated():
+                attempt, result = await _apply(link, session, rule, args)
+                if not attempt.tx.dirty:
+                    if not await attempt.outdated():
                         return result
-                    continue
-                changes = tx.changes()
-                if await link.commit(((*session_row(session, tx.header), tx.updated), changes)):
-                    self._publish(session, tx.header, tx.moved)
+                elif await link.commit((session, changes(attempt.tx))):
+                    self._committed(attempt.tx)
                     return result
 
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
         link = self._link()
         for tries_left in (2, 1, 0):  # A busy session must not starve its listeners.
-            tx, result = await _apply(link, session, rule, args)
-            if not tries_left or not await tx.outdated():
+            attempt, result = await _apply(link, session, rule, args)
+            if not tries_left or not await attempt.outdated():
                 break
         return result
 
     def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:
         return asyncio.run_coroutine_threadsafe(self.transact(session, rule, *args), _side_loop()).result()
 
-    async def sessions(self, limit: int) -> list[tuple[str, float, Header]]:
-        rows = await self._link().fetch("sessions", limit)
-        return [(session, updated, Header.load(header)) for session, updated, header in rows]
+    async def sessions(self, limit: int) -> list[Listed]:
+        return [listed(*row) for row in await self._link().fetch("sessions", limit)]
 
-    async def unattended(self, limit: int) -> list[str]:
-        return [session for (session,) in await self._link().fetch("unattended", limit)]
+    async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
+        found = [Due(*row) for row in await self._link().fetch("look", *wanted._replace(kinds=list(wanted.kinds)))]
+        return [row.session for row in found if row.kind is None], [row for row in found if row.kind is not None]
 
     async def depth(self) -> int:
         return int((await self._link().fetch("depth"))[0][0])
 
-    async def delete(self, session: str, version: int) -> bool:
-        return bool(await self._link().fetch("delete_session", session, version, timeout=60))
+    async def delete(self, session: str) -> bool | None:
+        if line := (await self._link().fetch("delete_session", session, timeout=60))[0][0]:
+            self._deleted(session, line)
+        return None if line is None else bool(line)
 
     async def prune(self, before: datetime) -> None:
-        for query in ("prune_messages", "prune_entries"):
+        for query in ("prune_messages", "prune_entries", "prune_effects"):
             await self._link().fetch(query, before.timestamp(), timeout=_PRUNE_SECONDS)
 
     async def close(self) -> None:
         if self._upkeep and not self._upkeep.done():
             self._upkeep.get_loop().call_soon_threadsafe(self._upkeep.cancel)
             self._upkeep = None
+        with self._renewal:
+            if self._renewing:
+                self._renewing.cancel()
+            self._renewing = None
         links, self._links = self._links, {}
         for loop, link in links.items():
             if loop.is_running():
@@ -151,36 +159,45 @@ class PostgresStore(Store):
         if (link := self._links.get(loop)) is None:
             link = Link(self._address, self.name, self.lease)
             self._links = {other: kept for other, kept in self._links.items() if not other.is_closed()} | {loop: link}
-        if self._needs_upkeep() and (not self._upkeep or self._upkeep.done()):
-            self._renewed, self._hint = time.monotonic(), asyncio.Event()
+        if (self._watches or self.on_work) and (not self._upkeep or self._upkeep.done()):
+            self._hint = asyncio.Event()
             self._upkeep = asyncio.create_task(self._keep_up(link))
+        if self.leases:
+            with self._renewal:
+                if not self._renewing:
+                    self._renewed = time.monotonic()
+                    self._renewing = asyncio.run_coroutine_threadsafe(self._renew(), _side_loop())
         return link
-
-    def _needs_upkeep(self) -> bool:
-        return bool(self.leases or self._watches or self.on_work)
 
     async def _keep_up(self, link: Link) -> None:
         helpers = [asyncio.create_task(self._follow(link))]
         if not self._address.pooled:
             helpers.append(asyncio.create_task(self._listen(link)))
         try:
-            while self._needs_upkeep():
-                await self._renew(link)
-                await asyncio.sleep(min(self.lease / 4, _POLL_SECONDS))
+            while self._watches or self.on_work:
+                await asyncio.sleep(_POLL_SECONDS)
         finally:
             for helper in helpers:
                 helper.cancel()
 
-    async def _renew(self, link: Link) -> None:
-        started, leases = time.monotonic(), dict(self.leases)
-        if leases and started - self._renewed < self.lease / 4:
-            return
+    async def _renew(self) -> None:
+        link, pause = Link(self._address, self.name, self.lease), self.lease / 4
         try:
-            if leases:
-                await link.fetch("renew", list(leases.values()), list(leases), self.lease)
-            self._renewed = started
-        except StoreError as error:
-            logger.warning("could not renew leases: %s", error)
+            while True:
+                await asyncio.sleep(pause)
+                with self._renewal:
+                    started, leases = time.monotonic(), self.leases.copy()
+                    if not leases:
+                        self._renewing = None
+                        return
+                try:
+                    await link.fetch("renew", list(leases.values()), list(leases), self.lease)
+                    self._renewed, pause = started, self.lease / 4
+                except StoreError as error:
+                    logger.warning("could not renew leases: %s", error)
+                    pause = min(pause, _POLL_SECONDS)
+        finally:
+            await link.close()
 
     async def _follow(self, link: Link) -> None:
         """Read the watched sessions that were hinted at, and every so often all of them."""
@@ -194,15 +211,18 @@ class PostgresStore(Store):
             sessions, self._hinted = self._hinted, set()
             if time.monotonic() >= next_poll:
                 sessions, next_poll = set(self._watches), time.monotonic() + interval
-            known = {
-                session: min(watch.header.version if watch.header else 0 for watch in watches)
-                for session in sessions
-                if (watches := self._watches.get(session))
-            }
-            if known:
+            if known := {session: self._known(session) for session in sessions if session in self._watches}:
                 with suppress(StoreError):  # The next poll makes up for it.
-                    for session, header in await link.fetch("changed", list(known), list(known.values())):
-                        self._publish(session, Header.load(header))
+                    await self._catch_up(link, known)
+
+    async def _catch_up(self, link: Link, known: dict[str, Header]) -> None:
+        lines, versions = [header.line for header in known.values()], [header.version for header in known.values()]
+        for session, header in await link.fetch("changed", list(known), lines, versions):
+            if header is None:
+                self._deleted(session, known[session].line)
+            else:
+                with suppress(DamagedError):
+                    self._publish(session, Header.load(header, session))
 
     async def _listen(self, link: Link) -> None:
         while True:
@@ -219,7 +239,7 @@ class PostgresStore(Store):
     def _notified(self, connection: object, pid: int, channel: str, payload: object) -> None:
         sender, *changed = str(payload).split(" ")
         for word in changed if sender != self.name else ():
-            session = word.removeprefix("!")  # The mark of one that has work and no reader.
+            session = word.removeprefix("!")  # The mark of one that has work and no worker.
             if session != word and self.on_work:
                 self.on_work(session)
             if session in self._watches:

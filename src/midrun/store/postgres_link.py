@@ -3,54 +3,45 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, Generic, TypeVar
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import asyncpg
 
 from midrun.model.errors import StoreError
-from midrun.store.rows import Changes, Row, migrations, queries
+from midrun.store.postgres_address import Address
+from midrun.store.rows import TABLES, Changes, Row, migrations, queries
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 QUERIES = queries("postgres", "midrun")
 _CONNECTIONS = 8
-_CONNECT_SECONDS = 3.0
 _QUERY_SECONDS = 5.0
 _IN_FLIGHT = 2
 """While the server works on one group, this process prepares another."""
 _SPLIT = 8
 _GROUP = 60
 """That many of the longest ids still fit in one notification."""
-
-
-class Address:
-    """A Postgres URL that keeps its password out of every message."""
-
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-        except ValueError:
-            raise StoreError("the Postgres URL is malformed; percent-encode any special characters in it") from None
-        if "@" in parts.path + parts.fragment or parts.netloc.count("@") > 1 or "@" in parts.query.partition("=")[0]:
-            raise StoreError("the Postgres URL is ambiguous; percent-encode any `/`, `?`, `#` or `@` in its password")
-        options = dict(parse_qsl(parts.query))
-        self.pooled = options.pop("pgbouncer", "").lower() in ("1", "true")
-        """Whether a transaction pooler is in the way, which breaks `LISTEN` and named statements."""
-        self.dsn = url.partition("?")[0] + (f"?{urlencode(options)}" if options else "")
-        self._where = parts.netloc.rpartition("@")[2] + parts.path
-        self._secrets = {parts.password, unquote(parts.password or ""), options.get("password")}
-
-    def explain(self, error: BaseException) -> StoreError:
-        cause = str(error) or "it did not answer in time"
-        for secret in filter(None, self._secrets):
-            cause = cause.replace(secret, "***")
-        return StoreError(f"cannot use Postgres at {self._where}: {cause}")
+_GRACE_SECONDS = 0.25
+_MIGRATION_SECONDS = 3600.0
+_COLUMNS = {
+    "message": "text text text text text bigint bigint float8 text text",
+    "entry": "text text bigint float8 integer text",
+    "node": "text bigint text text",
+    "blob": "text text text",
+    "hold": "text text text text bigint",
+    "use": "text text bigint",
+    "record": "text text text",
+    "effect": "text text text text bigint text float8 float8 float8 text",
+}
+_OF_A_SESSION = ("message", "entry", "record", "effect")
+"""The tables whose first column is the session."""
 
 
 FAILURES = (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -93,9 +84,9 @@ class _Grouped(Generic[A, R]):
 class Link:
     def __init__(self, address: Address, sender: str, lease: float) -> None:
         self.header = _Grouped(self._read_headers)
-        """Gives a session's header as JSON, or `None`, whether its lease holds, and when it was written."""
+        """Gives a session's header as JSON, or `None`, and whether its lease holds."""
         self.commit = _Grouped(self._commit)
-        """Takes a transaction's rows, and gives whether its session was still at the version it read."""
+        """Takes a session and its changes, and gives whether it was still at the version it read."""
         self.failure: tuple[float, StoreError] | None = None
         """When a query last failed, and why."""
         self._address = address
@@ -106,17 +97,31 @@ class Link:
         self._migrated = False
 
     async def connect(self) -> asyncpg.Connection[Any]:
-        return await asyncpg.connect(
+        connection: asyncpg.Connection[Any] = await asyncpg.connect(
             self._address.dsn,
-            timeout=_CONNECT_SECONDS,
+            timeout=self._address.connect_seconds,
             statement_cache_size=0 if self._address.pooled else 100,
             server_settings={"application_name": "midrun"},
+            **self._address.tls,
         )
+        return connection
 
     async def fetch(self, query: str, *args: Any, timeout: float = _QUERY_SECONDS) -> list[Any]:
+        return await self._fetch(QUERIES[query], args, timeout)
+
+    async def _fetch(self, sql: str, args: Sequence[Any], timeout: float) -> list[Any]:
+        loop, seconds = asyncio.get_running_loop(), max(timeout, self._address.connect_seconds + 2)
         try:
-            async with asyncio.timeout(timeout), self._connection() as connection:
-                return await connection.fetch(QUERIES[query], *args)
+            async with asyncio.timeout(None) as limit:
+                # The grace starts when the loop notices the time. If a tool blocked it, the answer may be there.
+                timer = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + _GRACE_SECONDS))
+                try:
+                    async with self._connection() as connection:
+                        if not self._migrated:
+                            await self._migrate(connection, timer.cancel)
+                        return await connection.fetch(sql, *args, timeout=seconds if timer.cancelled() else None)
+                finally:
+                    timer.cancel()
         except FAILURES as error:
             self.failure = time.monotonic(), self._address.explain(error)
             raise self.failure[1] from None
@@ -129,50 +134,63 @@ class Link:
             self._free = [connection for connection in self._free if not connection.is_closed()]
             connection = self._free.pop() if self._free else await self.connect()
             try:
-                if not self._migrated:
-                    await self._migrate(connection)
                 yield connection
             except BaseException:
                 connection.terminate()
                 raise
             self._free.append(connection)
 
-    async def _migrate(self, connection: asyncpg.Connection[Any]) -> None:
+    async def _migrate(self, connection: asyncpg.Connection[Any], lift_time_limit: Callable[[], None]) -> None:
         async with connection.transaction(isolation="read_committed"):
             await connection.execute(QUERIES["lock_migrations"])
             has_schema = await connection.fetchval(QUERIES["has_schema"])
             version = await connection.fetchval(QUERIES["format"]) if has_schema else 0
             for number, script in migrations("postgres", version):
-                await connection.execute(script)
+                lift_time_limit()
+                await connection.execute(script, timeout=_MIGRATION_SECONDS)
                 await connection.execute(QUERIES["record_migration"], number)
         self._migrated = True
 
-    async def _read_headers(self, sessions: list[str]) -> list[tuple[str | None, bool, float]]:
+    async def _read_headers(self, sessions: list[str]) -> list[tuple[str | None, bool]]:
         found = {row[0]: row[1:] for row in await self.fetch("headers", sessions)}
-        return [found.get(session, (None, False, 0.0)) for session in sessions]
+        return [found.get(session, (None, False)) for session in sessions]
 
-    async def _commit(self, transactions: list[tuple[Row, Changes]]) -> list[bool]:
-        firsts: dict[str, tuple[Row, Changes]] = {}  # A second one for a session would conflict with the first.
-        for transaction in transactions:
-            firsts.setdefault(transaction[0][0], transaction)
-        sessions, messages, entries = [], [], []
+    async def _commit(self, transactions: list[tuple[str, Changes]]) -> list[bool]:
+        firsts: dict[str, Changes] = {}  # A second one for a session would conflict with the first.
+        rows: dict[str, list[Row]] = {}
         cuts: list[Row] = []
-        for session, (row, changes) in firsts.items():
-            sessions.append(row)
-            messages += changes.messages
-            entries += changes.entries
-            cuts += [(session, *cut) for cut in changes.cuts]
-            if changes.forget_settled is not None:
-                cuts.append((session, None, 0, changes.forget_settled))
-        columns = [*_columns(sessions, 7), *_columns(messages, 10), *_columns(entries, 5)]
-        found = await self.fetch("commit", self._sender, self._lease, *columns, json.dumps(cuts) if cuts else None)
+        for session, changes in transactions:
+            if firsts.setdefault(session, changes) is changes:
+                cuts += changes.cuts
+                for table, some in changes.rows.items():
+                    whose = table == "session" or table in _OF_A_SESSION
+                    rows.setdefault(table, []).extend(some if whose else [(session, *row) for row in some])
+        tables = tuple(table for table in TABLES if table in rows)
+        args = [self._sender, self._lease, json.dumps(cuts) if cuts else None]
+        args += [column for table in tables for column in zip(*rows[table], strict=True)]
+        found = await self._fetch(_commit_statement(tables[1:]), args, _QUERY_SECONDS)
         committed = found[0][0] if found else ()
-        return [firsts[each[0][0]] is each and each[0][0] in committed for each in transactions]
+        return [firsts[session] is changes and session in committed for session, changes in transactions]
 
     async def close(self) -> None:
         free, self._free = self._free, []
         await asyncio.gather(*(connection.close(timeout=1) for connection in free), return_exceptions=True)
 
 
-def _columns(rows: list[Row], width: int) -> list[Row]:
-    return list(zip(*rows, strict=True)) or [()] * width
+@cache
+def _commit_statement(tables: tuple[str, ...]) -> str:
+    """The commit for a group that has rows for just these tables. Each further table would cost every commit."""
+    puts, numbers = "", itertools.count(14)
+    for table in tables:
+        skipped = table not in _OF_A_SESSION
+        kinds = ["text"] * skipped + _COLUMNS[table].split()
+        names = [f"c{index}" for index in range(len(kinds))]
+        puts += QUERIES["put"].format(
+            table=table,
+            arrays=", ".join(f"${next(numbers)}::{kind}[]" for kind in kinds),
+            names=", ".join(names),
+            columns=", ".join(names[skipped:]),
+            conflict=QUERIES[f"conflict_{table}"],
+        )
+    counts = "".join(f" + (SELECT count(*) FROM put_{table})" for table in tables)
+    return QUERIES["commit"].format(puts=f"\n{puts}", counts=counts)

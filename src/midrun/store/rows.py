@@ -1,21 +1,27 @@
-"""What the SQL stores share: named queries, migrations, and a transaction that gathers its writes as rows."""
+"""What the SQL stores share: named queries, migrations, reading rows, and a transaction's writes as rows."""
 
 from __future__ import annotations
 
 import re
 import time
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeAlias
 
-from midrun.model.codec import dump_content, dump_entry, dump_fields, load_message
-from midrun.model.errors import StoreError
+from midrun.model.codec import dump_content, dump_entry, dump_fields, load_effect, load_message
+from midrun.model.effect import Effect
+from midrun.model.errors import DamagedError, StoreError
 from midrun.model.header import Header
 from midrun.model.message import SETTLED, Lane, QueuedMessage, State, lane_of
-from midrun.store.base import KEEP_EVENTS, KEEP_SETTLED, Log, Transaction
+from midrun.store.base import Listed
+from midrun.store.transaction import KEEP, KEEP_EFFECTS, KEEP_SETTLED, PAGE_CHARS, Extra, Log, Node, Transaction
 
 Row: TypeAlias = tuple[Any, ...]
+
+FORMAT = 2
+TABLES = ("session", "message", "entry", "node", "blob", "hold", "use", "record", "effect")
+"""In the order that their rows go in."""
 
 _SQL = files(__package__) / "sql"
 _NO_LIMIT = 2**62
@@ -30,84 +36,142 @@ def queries(dialect: str, schema: str) -> dict[str, str]:
     return dict(zip(pieces[::2], pieces[1::2], strict=True))
 
 
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise StoreError(
+            f"the database has format {version}, and this midrun reads formats up to {FORMAT}: upgrade midrun"
+        )
+
+
 def migrations(dialect: str, version: int) -> list[tuple[int, str]]:
     """The number and script of each migration that a database at `version` lacks."""
-    scripts = sorted((_SQL / f"{dialect}_migrations").iterdir(), key=lambda script: script.name)
-    if version > len(scripts):
-        raise StoreError(
-            f"the database has format {version}, and this midrun reads formats up to {len(scripts)}: upgrade midrun"
-        )
-    return [(number, script.read_text("utf-8")) for number, script in enumerate(scripts, 1) if number > version]
+    check_format(version)
+    folder = _SQL / f"{dialect}_migrations"
+    return [(number, (folder / f"{number:03}.sql").read_text("utf-8")) for number in range(version + 1, FORMAT + 1)]
+
+
+def listed(session: str, updated: float, encoded: str) -> Listed:
+    try:
+        return Listed(session, updated, Header.load(encoded, session))
+    except DamagedError:
+        return Listed(session, updated, None)
+
+
+class SqlRows:
+    """Reads one session's rows through `fetch(query, *parameters)`."""
+
+    def __init__(
+        self, session: str, fetch: Callable[..., Awaitable[Sequence[Any]]], leased: Callable[[str], bool]
+    ) -> None:
+        self.leased = leased
+        self._session = session
+        self._fetch = fetch
+
+    async def _messages(self, query: str, *args: Any) -> list[QueuedMessage]:
+        return [load_message(*row, session=self._session) for row in await self._fetch(query, self._session, *args)]
+
+    async def get(self, message_id: str) -> QueuedMessage | None:
+        return next(iter(await self._messages("message_by_id", message_id)), None)
+
+    async def find(self, key: str) -> QueuedMessage | None:
+        return next(iter(await self._messages("message_by_key", key)), None)
+
+    async def select(self, state: State, lane: Lane, limit: int | None) -> list[QueuedMessage]:
+        return await self._messages("messages_in_line", state, lane, limit or _NO_LIMIT)
+
+    async def page(self, log: Log, after: int, limit: int) -> list[tuple[int, str]]:
+        return [(n, body) for n, body in await self._fetch("page", self._session, log, after, limit, PAGE_CHARS)]
+
+    async def nodes(self, line: str, low: int, high: int) -> dict[int, Node]:
+        return {number: Node(kind, body) for number, kind, body in await self._fetch("nodes", line, low, high)}
+
+    async def blob(self, line: str, digest: str) -> str | None:
+        return next((data for (data,) in await self._fetch("blob", line, digest)), None)
+
+    async def records(self, low: str, high: str) -> dict[str, str]:
+        return {key: body for key, body in await self._fetch("records", self._session, low, high)}  # noqa: C416
+
+    async def _effects(self, query: str, *args: Any) -> list[Effect]:
+        return [load_effect(fields, self._session) for (fields,) in await self._fetch(query, self._session, *args)]
+
+    async def effect(self, effect_id: str) -> Effect | None:
+        return next(iter(await self._effects("effect_by_id", effect_id)), None)
+
+    async def effects(self) -> list[Effect]:
+        return await self._effects("effects")
+
+    async def line_of_effects(self, kind: str, target: str, limit: int) -> list[Effect]:
+        return await self._effects("effects_in_line", kind, target, limit)
 
 
 class Changes(NamedTuple):
-    messages: list[Row]
-    """In the order of the table's columns. An empty `content` leaves the stored one as it is."""
-    entries: list[Row]
-    cuts: list[tuple[Log, int, int]]
-    """Ranges of entries to remove. None of them covers a new entry, unless that is already past keeping."""
-    forget_settled: int | None
+    """All that a transaction writes, as plain values that a database cannot refuse."""
+
+    rows: Mapping[str, list[Row]]
+    """By table, in the order of its columns. A message's empty `content` leaves the stored one as it is."""
+    cuts: list[tuple[str, str, str, int]]
+    """What to remove afterwards: the name of a `cut_` query, the session, a name and a number."""
 
 
-class RowTransaction(Transaction):
-    """Reads through `fetch`, and keeps its writes for the store to commit."""
-
-    def __init__(self, session: str, header: Header) -> None:
-        super().__init__(header)
-        self.session = session
-        self._settled_before = self.header.settled
-        self._events_before = self.header.last_event
-        self._messages: dict[str, Row] = {}
-        self._entries: list[Row] = []
-        self._cuts: list[tuple[Log, int, int]] = []
-
-    @abstractmethod
-    async def fetch(self, query: str, *args: Any) -> Sequence[Sequence[Any]]:
-        """The rows of the named query, whose first parameter is the session."""
-
-    async def _fetch_messages(self, query: str, *args: Any) -> list[QueuedMessage]:
-        return [load_message(*row) for row in await self.fetch(query, *args)]
-
-    async def get(self, message_id: str) -> QueuedMessage | None:
-        return next(iter(await self._fetch_messages("message_by_id", message_id)), None)
-
-    async def find(self, key: str) -> QueuedMessage | None:
-        return next(iter(await self._fetch_messages("message_by_key", key)), None)
-
-    async def select(self, state: State, lane: Lane, limit: int | None = None) -> list[QueuedMessage]:
-        return await self._fetch_messages("messages_in_line", state, lane, limit or _NO_LIMIT)
-
-    async def read(self, log: Log, after: int = 0, limit: int | None = None) -> list[tuple[int, str]]:
-        return [(number, body) for number, body in await self.fetch("entries", log, after, limit or _NO_LIMIT)]
-
-    def _put(self, old: QueuedMessage | None, new: QueuedMessage) -> None:
+def changes(tx: Transaction) -> Changes:
+    """Seal `tx` and encode it. An error here is its own caller's alone, so call this before it joins a group."""
+    session, before, header, now = tx.session, tx.before, tx.seal(), time.time()
+    rows = defaultdict[str, list[Row]](list)
+    cuts: list[tuple[str, str, str, int]] = []
+    place = (header.has_work, now, header.dump(), header.line, header.agent, header.belongs_to, header.state)
+    rows["session"].append((session, header.version, header.owner, *place))
+    settled = before.settled
+    for old, new in tx.messages.values():
+        content = ""
         if old is None or old.content is not new.content:
-            content = dump_content(new.content)
+            content, blobs = dump_content(new.content)
+            _hold(rows, header.line, blobs, (session, new.id, None))
+        settled += (is_settled := new.state in SETTLED)
+        where = (new.state, lane_of(new), new.position, settled if is_settled else None)
+        rows["message"].append((session, new.id, new.key, *where, now, dump_fields(new), content))
+    for (log, number), entry in {(log, number): body for log, number, body in tx.entries}.items():
+        body = dump_entry(entry)
+        rows["entry"].append((session, log, number, now, len(body), body))
+        if number % _FORGET_EVERY == 0 and (keep := KEEP[log]) and number > keep:
+            cuts.append(("entries", session, log, number - keep))
+    if _passed_a_mark(before.settled, header.settled, KEEP_SETTLED):
+        cuts.append(("messages", session, "", header.settled - KEEP_SETTLED))
+    if tx.extra:
+        _add_extra(rows, cuts, session, header.line, tx.extra, now)
+        if _passed_a_mark(before.last_effect, header.last_effect, KEEP_EFFECTS):
+            cuts.append(("effects", session, "", header.last_effect - KEEP_EFFECTS - header.owed))
+    return Changes(rows, cuts)
+
+
+def _add_extra(
+    rows: dict[str, list[Row]], cuts: list[tuple[str, str, str, int]], session: str, line: str, extra: Extra, now: float
+) -> None:
+    for number, node in extra.nodes.items():
+        node.body.encode()
+        rows["node"].append((line, number, node.kind, node.body))
+        _hold(rows, line, node.blobs, (None, None, number))
+    for use, upto in extra.uses.items():
+        rows["use"].append((*use, upto))
+    for key, body in extra.records.items():
+        if body is None:
+            cuts.append(("record", session, key, 0))
         else:
-            content = self._messages[new.id][-1] if new.id in self._messages else ""
-        settled = self.header.settled if new.state in SETTLED else None
-        place = (new.state, lane_of(new), new.position, settled)
-        self._messages[new.id] = (self.session, new.id, new.key, *place, time.time(), dump_fields(new), content)
-
-    def _write(self, log: Log, number: int, body: str | QueuedMessage) -> None:
-        self._entries.append((self.session, log, number, time.time(), dump_entry(body)))
-        if log == "turns" and number % _FORGET_EVERY == 0:
-            self._cuts.append((log, 0, number - KEEP_SETTLED))
-
-    def _truncate(self, log: Log, length: int) -> None:
-        self._cuts.append((log, length + 1, _NO_LIMIT))
-
-    def changes(self) -> Changes:
-        """Make the header the session's next version, and return everything else that goes with it."""
-        header = self.header
-        header.version += 1
-        if header.last_event // _FORGET_EVERY > self._events_before // _FORGET_EVERY:
-            self._cuts.append(("events", 0, header.last_event - KEEP_EVENTS))
-        forget = header.settled // _FORGET_EVERY > self._settled_before // _FORGET_EVERY
-        return Changes(
-            list(self._messages.values()), self._entries, self._cuts, header.settled - KEEP_SETTLED if forget else None
-        )
+            rows["record"].append((session, key, body))
+    for effect_id, written in extra.effects.items():
+        if written is None:
+            cuts.append(("effect", session, effect_id, 0))
+        else:
+            e, fields = written
+            rows["effect"].append(
+                (session, e.id, e.kind, e.target, e.number, e.state, e.due, e.next_attempt, now, fields)
+            )
 
 
-def session_row(session: str, header: Header) -> Row:
-    return session, header.version, header.owner, header.has_work, time.time(), header.dump()
+def _hold(rows: dict[str, list[Row]], line: str, blobs: Mapping[str, str], holder: Row) -> None:
+    for digest, data in blobs.items():
+        rows["blob"].append((line, digest, data))
+        rows["hold"].append((line, digest, *holder))
+
+
+def _passed_a_mark(before: int, after: int, keep: int) -> bool:
+    return after > keep and after // _FORGET_EVERY > before // _FORGET_EVERY

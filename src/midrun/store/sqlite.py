@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import queue
+import re
 import sqlite3
 import threading
 import time
@@ -16,11 +18,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from filelock import FileLock, Timeout
 
-from midrun.model.errors import StoreError
-from midrun.model.header import Header
-from midrun.store.base import Rule, Store
-from midrun.store.rows import migrations
+from midrun.model.errors import DamagedError, StoreError
+from midrun.store.base import Due, Listed, Store, Wanted
+from midrun.store.rows import FORMAT, check_format, listed, migrations
 from midrun.store.sqlite_group import Group
+from midrun.store.transaction import Rule
 
 T = TypeVar("T")
 
@@ -30,6 +32,9 @@ _POLL_SECONDS = 0.05
 _IDLE_SECONDS = 5.0
 """How long the thread and its connection outlive their last use."""
 _GROUP = 256
+_MIGRATION_SECONDS = 60.0
+_LOCKS = f"format-{FORMAT}"
+"""Ends the names of the lock files, so that a process of an earlier format, which cannot write, holds no lease."""
 
 
 class _Job(NamedTuple):
@@ -42,13 +47,11 @@ Answer: TypeAlias = tuple[_Job, Any, Exception | None]
 
 
 class SqliteStore(Store):
-    """A reader here holds a file lock, not a timed lease, so a crashed one is replaced at once."""
-
-    lease = _BUSY_SECONDS
+    """A lease here is a file lock, not a time, so a crashed worker is replaced at once."""
 
     def __init__(self, path: str) -> None:
         super().__init__()
-        self._path = Path(path).expanduser().resolve()
+        self._path, self.lease = _parse(path)
         self._readers = self._path.with_name(f"{self._path.name}-readers")
         self._jobs = queue.SimpleQueue[_Job | None]()
         self._starting = threading.Lock()
@@ -66,23 +69,29 @@ class SqliteStore(Store):
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
         return await self._ask(lambda group: group.run(session, rule, args), writes=False)
 
-    async def sessions(self, limit: int) -> list[tuple[str, float, Header]]:
-        return [(name, updated, Header.load(header)) for name, updated, header in await self._query("sessions", limit)]
+    async def sessions(self, limit: int) -> list[Listed]:
+        return [listed(*row) for row in await self._query("sessions", limit)]
 
-    async def unattended(self, limit: int) -> list[str]:
-        def find(group: Group) -> list[str]:
-            return [name for name, owner in group.query("with_work", ()) if not self.alive(owner)]
+    async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
+        def find(group: Group) -> tuple[list[str], list[Due]]:
+            with_work = group.query("with_work", wanted.agent) if wanted.sessions else []
+            due = group.query("due", json.dumps(list(wanted.kinds)), wanted.until, wanted.effects)
+            return [id for id, owner in with_work if not self.alive(owner)][: wanted.sessions], [
+                Due(*row) for row in due
+            ]
 
-        return (await self._ask(find, writes=False))[:limit]
+        return await self._ask(find, writes=False)
 
     async def depth(self) -> int:
         return int((await self._query("depth"))[0][0])
 
-    async def delete(self, session: str, version: int) -> bool:
-        return bool(await self._query("delete_session", session, version, writes=True))
+    async def delete(self, session: str) -> bool | None:
+        if line := await self._ask(lambda group: group.delete(session), writes=True):
+            self._deleted(session, line)
+        return None if line is None else bool(line)
 
     async def prune(self, before: datetime) -> None:
-        for query in ("prune_messages", "prune_entries"):
+        for query in ("prune_messages", "prune_entries", "prune_effects"):
             await self._query(query, before.timestamp(), writes=True)
 
     async def close(self) -> None:
@@ -91,11 +100,11 @@ class SqliteStore(Store):
             await asyncio.to_thread(thread.join, _BUSY_SECONDS)
 
     def alive(self, owner: str | None) -> bool:
-        """Whether the reader with this token still runs."""
+        """Whether the holder of this token still runs."""
         store_name = (owner or "").partition(".")[0]
         if store_name == self.name:
             return owner in self.leases
-        return store_name.isalnum() and self._locked(self._readers / store_name)
+        return store_name.isalnum() and self._locked(self._readers / f"{store_name}.{_LOCKS}")
 
     def _locked(self, path: Path) -> bool:
         if not path.exists():
@@ -108,7 +117,7 @@ class SqliteStore(Store):
         return False
 
     async def _query(self, name: str, *args: Any, writes: bool = False) -> list[Any]:
-        return await self._ask(lambda group: group.query(name, args), writes)
+        return await self._ask(lambda group: group.query(name, *args), writes)
 
     def _ask(self, work: Callable[[Group], T], writes: bool) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -131,7 +140,7 @@ class SqliteStore(Store):
         try:
             with ExitStack() as opened:
                 self._loop(self._open(opened))
-        except (sqlite3.Error, OSError, StoreError) as error:
+        except Exception as error:
             _hand_back([(job, None, self._explain(error)) for job in self._take(0) if job])
         finally:
             with self._starting:
@@ -170,29 +179,34 @@ class SqliteStore(Store):
         answers: list[Answer] = []
         try:
             db.execute(begin)
+            check_format(db.execute("PRAGMA user_version").fetchone()[0])  # A newer midrun may have migrated it.
             for job in jobs:
                 try:
                     answers.append((job, job.work(group), None))
                 except sqlite3.Error:
                     raise
-                except Exception as refusal:  # A rule's writes are taken last, so it has written nothing.
+                except Exception as refusal:  # Its writes are encoded before any is taken, so it has written nothing.
                     answers.append((job, None, refusal))
             group.flush()
             db.execute("COMMIT")
-        except sqlite3.Error as error:
+        except Exception as error:
             with suppress(sqlite3.Error):
                 db.rollback()
             answers = [(job, None, self._explain(error)) for job in jobs]
         else:
-            for session, moved in group.moved.items():
-                self._publish(session, group.header(session), moved)
+            for tx in group.written:
+                self._committed(tx)
         _hand_back(answers)
 
     def _notice_other_processes(self, db: sqlite3.Connection) -> None:
         (version,) = db.execute("PRAGMA data_version").fetchone()
         if version != self._data_version:
             for session in list(self._watches):
-                self._publish(session, Group(db, self.alive).header(session))
+                with suppress(DamagedError):
+                    if (header := Group(db, self.alive).header(session)).version:
+                        self._publish(session, header)
+                    elif line := self._known(session).line:
+                        self._deleted(session, line)
             self._data_version = version
 
     def _open(self, opened: ExitStack) -> sqlite3.Connection:
@@ -200,14 +214,15 @@ class SqliteStore(Store):
         # Closing a descriptor drops the process's locks on the file, so an existing one is left alone.
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
-        db = opened.enter_context(closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)))
+        db = opened.enter_context(closing(sqlite3.connect(self._path, timeout=self.lease, isolation_level=None)))
         self._readers.mkdir(mode=0o700, exist_ok=True)
-        with FileLock(self._readers / "opening.lock", timeout=_BUSY_SECONDS * 2):
+        with FileLock(self._readers / "opening.lock", timeout=_MIGRATION_SECONDS):
             self._migrate(db)
             for path in self._readers.glob("[0-9a-f]*"):
-                self._locked(path)  # Clears away the files of dead readers.
-            opened.enter_context(FileLock(self._readers / self.name, timeout=_BUSY_SECONDS))
-            opened.callback((self._readers / self.name).unlink, missing_ok=True)
+                self._locked(path)  # Clears away the files of dead processes.
+            own = self._readers / f"{self.name}.{_LOCKS}"
+            opened.enter_context(FileLock(own, timeout=_BUSY_SECONDS))
+            opened.callback(own.unlink, missing_ok=True)
         db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         self._data_version = None
         return db
@@ -224,6 +239,21 @@ class SqliteStore(Store):
 
     def _explain(self, error: Exception) -> StoreError:
         return StoreError(f"cannot use the SQLite store {self._path}: {error}")
+
+
+def _parse(given: str) -> tuple[Path, float]:
+    """The file, and the seconds to wait while another process has it locked."""
+    path = Path(given).expanduser()
+    options = re.search(r"\?(\w+=[^/]*)$", given)
+    if not options or path.exists():  # Format 1 took the options for part of the name.
+        return path.resolve(), _BUSY_SECONDS
+    seconds = _BUSY_SECONDS
+    for name, _, value in (option.partition("=") for option in options[1].split("&")):
+        if name == "timeout" and re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", value):
+            seconds = float(value)
+        elif name != "check_same_thread":
+            raise StoreError(f"cannot use {name}={value} in a SQLite URL: its only option is timeout=SECONDS")
+    return Path(given[: options.start()]).expanduser().resolve(), seconds
 
 
 def _hand_back(answers: list[Answer]) -> None:

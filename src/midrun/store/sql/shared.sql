@@ -1,31 +1,89 @@
 -- Queries that SQLite and Postgres both run.
 
 -- name: message_by_id
-SELECT fields, content FROM {schema}.messages WHERE session = $1 AND id = $2;
+SELECT fields, content FROM {schema}.message WHERE session = $1 AND id = $2;
 
 -- name: message_by_key
-SELECT fields, content FROM {schema}.messages WHERE session = $1 AND key = $2;
+SELECT fields, content FROM {schema}.message WHERE session = $1 AND key = $2;
 
 -- name: messages_in_line
-SELECT fields, content FROM {schema}.messages
+SELECT fields, content FROM {schema}.message
 WHERE session = $1 AND state = $2 AND lane = $3 AND settled IS NULL
 ORDER BY position LIMIT $4;
 
--- name: entries
-SELECT number, body FROM {schema}.entries WHERE session = $1 AND log = $2 AND number > $3 ORDER BY number LIMIT $4;
+-- name: page
+-- The sizes decide where the page ends, so no body past it is read.
+SELECT number, body FROM {schema}.entry WHERE session = $1 AND log = $2 AND number > $3 AND number <= (
+    SELECT max(number) FROM (
+        SELECT number, sum(size) OVER (ORDER BY number) - size AS ahead FROM (
+            SELECT number, size FROM {schema}.entry WHERE session = $1 AND log = $2 AND number > $3
+            ORDER BY number LIMIT $4
+        ) AS next_ones
+    ) AS summed WHERE ahead < $5
+) ORDER BY number;
+
+-- name: nodes
+SELECT number, kind, body FROM {schema}.node WHERE line = $1 AND number BETWEEN $2 AND $3 ORDER BY number;
+
+-- name: blob
+SELECT data FROM {schema}.blob WHERE line = $1 AND digest = $2;
+
+-- name: records
+SELECT key, body FROM {schema}.record WHERE session = $1 AND key BETWEEN $2 AND $3;
+
+-- name: effect_by_id
+SELECT fields FROM {schema}.effect WHERE session = $1 AND id = $2;
+
+-- name: effects
+SELECT fields FROM {schema}.effect WHERE session = $1;
+
+-- name: effects_in_line
+SELECT fields FROM {schema}.effect WHERE session = $1 AND kind = $2 AND target = $3 AND state = 'pending'
+ORDER BY due, number LIMIT $4;
 
 -- name: sessions
-SELECT id, updated, header FROM {schema}.sessions ORDER BY updated DESC LIMIT $1;
+SELECT id, updated, header FROM {schema}.session WHERE state <> 'empty' ORDER BY updated DESC LIMIT $1;
 
 -- name: depth
-SELECT count(*) FROM {schema}.messages WHERE settled IS NULL AND state <> 'claimed';
-
--- name: delete_session
-DELETE FROM {schema}.sessions WHERE id = $1 AND version = $2 RETURNING id;
+SELECT count(*) FROM {schema}.message WHERE settled IS NULL AND state <> 'claimed';
 
 -- name: prune_messages
-DELETE FROM {schema}.messages WHERE settled IS NOT NULL AND updated < $1;
+DELETE FROM {schema}.message WHERE settled IS NOT NULL AND updated < $1;
 
 -- name: prune_entries
-DELETE FROM {schema}.entries WHERE log <> 'history' AND updated < $1;
+DELETE FROM {schema}.entry WHERE log <> 'checkpoints' AND updated < $1;
+
+-- name: prune_effects
+DELETE FROM {schema}.effect WHERE state <> 'pending' AND updated < $1;
+
+-- What becomes of a row that is there already.
+
+-- name: conflict_message
+ON CONFLICT (session, id) DO UPDATE
+SET state = excluded.state, lane = excluded.lane, position = excluded.position, settled = excluded.settled,
+    updated = excluded.updated, fields = excluded.fields,
+    content = CASE WHEN excluded.content = '' THEN stored.content ELSE excluded.content END
+
+-- name: conflict_entry
+ON CONFLICT (session, log, number) DO UPDATE SET updated = excluded.updated, size = excluded.size, body = excluded.body
+
+-- name: conflict_node
+ON CONFLICT (line, number) DO UPDATE SET kind = excluded.kind, body = excluded.body
+
+-- name: conflict_blob
+ON CONFLICT DO NOTHING
+
+-- name: conflict_hold
+ON CONFLICT DO NOTHING
+
+-- name: conflict_use
+ON CONFLICT (reader, line) DO UPDATE SET upto = excluded.upto WHERE excluded.upto > stored.upto
+
+-- name: conflict_record
+ON CONFLICT (session, key) DO UPDATE SET body = excluded.body
+
+-- name: conflict_effect
+ON CONFLICT (session, id) DO UPDATE
+SET state = excluded.state, due = excluded.due, next_attempt = excluded.next_attempt, updated = excluded.updated,
+    fields = excluded.fields
 

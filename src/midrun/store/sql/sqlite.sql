@@ -1,27 +1,42 @@
 -- name: header
-SELECT header FROM sessions WHERE id = $1;
+SELECT header FROM session WHERE id = $1;
 
 -- name: with_work
-SELECT id, owner FROM sessions WHERE has_work ORDER BY updated;
+SELECT id, owner FROM session WHERE has_work AND (agent IS NULL OR agent = $1) ORDER BY updated;
 
--- name: put_sessions
-INSERT INTO sessions VALUES {rows}
+-- name: due
+SELECT session, kind, target, next_attempt FROM first_effect
+WHERE next_attempt <= $2 AND kind IN (SELECT value FROM json_each($1)) ORDER BY next_attempt LIMIT $3;
+
+-- name: conflict_session
 ON CONFLICT (id) DO UPDATE
-SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work,
-    updated = excluded.updated, header = excluded.header;
+SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work, updated = excluded.updated,
+    header = excluded.header, agent = excluded.agent, belongs_to = excluded.belongs_to, state = excluded.state
 
--- name: put_messages
-INSERT INTO messages VALUES {rows}
-ON CONFLICT (session, id) DO UPDATE
-SET state = excluded.state, lane = excluded.lane, position = excluded.position, settled = excluded.settled,
-    updated = excluded.updated, fields = excluded.fields, content = coalesce(nullif(excluded.content, ''), content);
+-- name: cut_entries
+DELETE FROM entry WHERE session = $1 AND log = $2 AND number <= $3;
 
--- name: put_entries
-INSERT INTO entries VALUES {rows}
-ON CONFLICT (session, log, number) DO UPDATE SET updated = excluded.updated, body = excluded.body;
+-- name: cut_messages
+DELETE FROM message WHERE session = $1 AND settled <= $3;
 
--- name: put_cuts
-DELETE FROM entries WHERE session = $1 AND log = $2 AND number BETWEEN $3 AND $4;
+-- name: cut_effects
+DELETE FROM effect WHERE session = $1 AND state <> 'pending' AND number <= $3;
 
--- name: forget_settled
-DELETE FROM messages WHERE session = $1 AND settled <= $2;
+-- name: cut_effect
+DELETE FROM effect WHERE session = $1 AND id = $2 AND $3 = 0;
+
+-- name: cut_record
+DELETE FROM record WHERE session = $1 AND key = $2 AND $3 = 0;
+
+-- name: holder
+SELECT owner, line FROM session WHERE id = $1;
+
+-- name: delete_session
+DELETE FROM session WHERE id = $1;
+
+-- name: delete_uses
+DELETE FROM use WHERE reader = $1 RETURNING line;
+
+-- name: free_line
+DELETE FROM node WHERE line = $1 AND NOT EXISTS (SELECT 1 FROM session WHERE line = $1)
+AND number > (SELECT coalesce(max(upto), 0) FROM use WHERE line = $1);

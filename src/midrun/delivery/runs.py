@@ -1,4 +1,4 @@
-"""Runs turns: each is one agent run, or several if steers interrupt it."""
+"""Drives a turn: it is one agent run, or several if steers interrupt it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage
 from pydantic_ai.usage import RunUsage
 
-from midrun.delivery.capability import UNANSWERED, Delivery, is_pause
+from midrun.delivery.capability import UNANSWERED, Deliverer, is_pause
 from midrun.delivery.feed import Feed
 from midrun.model.errors import MidrunError
 from midrun.model.message import Content
@@ -45,9 +45,9 @@ async def run_with_queue(
     """
     options = {"deps": deps, "message_history": message_history, **run_kwargs}
     feed = Feed(lease_of(queue), queue.telemetry_prefix)
-    if not await feed.reader.acquire():
+    if not await feed.lease.acquire():
         return await agent.run(prompt, **options)
-    turns = Turns(agent, feed, options)
+    turns = Runs(agent, feed, options)
     reason = UNANSWERED
     try:
         result = await turns.run(prompt)
@@ -58,10 +58,10 @@ async def run_with_queue(
         reason = describe(error)
         raise
     finally:
-        await uninterrupted(feed.reader.close(reason))
+        await uninterrupted(feed.lease.close(reason))
 
 
-class Turns:
+class Runs:
     """Carries the conversation, its usage and its deadline from each run to the next."""
 
     def __init__(self, agent: AbstractAgent[Any, Any], feed: Feed, options: dict[str, Any]) -> None:
@@ -77,7 +77,7 @@ class Turns:
         feed = self._feed
         while True:
             opening = feed.claims[0] if prompt is None and feed.claims else None
-            delivery = Delivery(feed, opening, interruptible=True)
+            delivery = Deliverer(feed, opening, interruptible=True)
             if self._deadline is not None:
                 self._options["timeout"] = max(self._deadline - time.monotonic(), 1e-6)
             try:

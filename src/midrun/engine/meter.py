@@ -1,0 +1,43 @@
+"""Counts what a turn uses, on top of the session's totals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_ai.usage import RunUsage
+
+from midrun.model import events
+from midrun.model.header import Header
+
+_USAGE = TypeAdapter(RunUsage)
+
+
+class Meter:
+    def __init__(self, header: Header) -> None:
+        self.usage = _USAGE.validate_python(dict(header.turn_usage))
+        """The whole turn's, which its runs add to and its limits apply to."""
+        self._reported = header.total_usage
+        self._counted = self._figures()
+
+    def news(self) -> events.Usage | None:
+        """The session's totals, if they have grown."""
+        figures = self._figures()
+        if figures == self._counted:
+            return None
+        totals = {name: getattr(self._reported, name) + now - self._counted[name] for name, now in figures.items()}
+        self._reported, self._counted = events.Usage.of(self._reported.fields() | totals), figures
+        return self._reported
+
+    def dump(self) -> dict[str, Any]:
+        data: dict[str, Any] = _USAGE.dump_python(self.usage, mode="json")
+        return data
+
+    def _figures(self) -> dict[str, int]:
+        usage = self.usage
+        return {
+            "input_tokens": usage.input_tokens,
+            "cached_tokens": usage.cache_read_tokens,
+            "output_tokens": usage.output_tokens,
+            "requests": usage.requests,
+        }

@@ -1,0 +1,20 @@
+"""What every turn gets on top of the user's own setup."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from midrun.model.setup import Setup
+
+if TYPE_CHECKING:
+    from midrun.engine.turn import Turn
+
+_STEPS: list[Callable[[Turn, Setup], Awaitable[Setup]]] = []
+"""Each may read the session through the turn, and add capabilities or change run options."""
+
+
+async def prepared(turn: Turn, setup: Setup) -> Setup:
+    for step in _STEPS:
+        setup = await step(turn, setup)
+    return setup

@@ -1,0 +1,57 @@
+"""A session for a person at a terminal: it takes messages before its agent has loaded, and is put away on leaving."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from midrun.model.setup import Setup
+from midrun.model.status import Status
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING
+from midrun.rules import turns
+from midrun.session.session import Session
+from midrun.session.sessions import list_sessions
+from midrun.store.transaction import Transaction
+
+
+class HostedSession(Session):
+    """`load` gives what to run with, and is called for every turn. Unfinished work waits for `resume()`."""
+
+    def __init__(
+        self,
+        load: Callable[[], Awaitable[Setup]],
+        store: str | None,
+        id: str | None,
+        *,
+        agent_name: str,
+        max_pending: int | None = DEFAULT_MAX_PENDING,
+        answer_timeout: float | None = None,
+    ) -> None:
+        options: dict[str, Any] = {"agent_name": agent_name, "answer_timeout": answer_timeout}
+        super().__init__(cast(Any, None), None, store, id, max_pending=max_pending, hold_unfinished=True, **options)
+        self._loader = load
+
+    async def _load(self) -> Setup:
+        return await self._loader()
+
+    async def sessions(self, limit: int = 100) -> list[Status]:
+        """The sessions of its store that changed last."""
+        return await list_sessions(self._store, limit)
+
+    async def put_away(self) -> Status:
+        """Close it so that no worker takes it up before someone resumes it. One with no message is removed."""
+
+        async def pause(tx: Transaction) -> Status:
+            if tx.header.owner is None and ran_here:
+                await turns.pause(tx)
+            return Status.of(self.id, tx.header)
+
+        ran_here = self.runs_here
+        await self.close()
+        try:
+            status = await self._store.transact(self.id, pause)
+            if not status.last_event:
+                await self._store.delete(self.id)
+            return status
+        finally:
+            await self._store.close()

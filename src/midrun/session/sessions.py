@@ -1,0 +1,72 @@
+"""All the sessions of one store, with no agent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+from midrun.model.errors import NotFoundError, SessionStateError, StoreError
+from midrun.model.header import Header
+from midrun.model.message import new_id
+from midrun.model.status import Status
+from midrun.model.validation import checked_session_id
+from midrun.queue.message_queue import DEFAULT_MAX_PENDING
+from midrun.session.api import SessionsAPI
+from midrun.session.local import Home, LocalSession
+from midrun.store import open_store
+from midrun.store.base import Store
+from midrun.store.transaction import Transaction
+
+
+class LocalSessions(SessionsAPI):
+    """Use it with `async with`, or call `close()` at the end."""
+
+    def __init__(self, store: str | None, *, max_pending: int | None = DEFAULT_MAX_PENDING) -> None:
+        self._home = Home(open_store(store), max_pending)
+
+    async def __aenter__(self) -> Self:
+        await self._home.store.depth()  # An unusable store is reported now.
+        await self._home.ready()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    def session(self, id: str, owner: str | None = None) -> LocalSession:
+        """The session with this id. Its first message creates it, as `owner`'s."""
+        return LocalSession(self._home, id, owner)
+
+    async def sessions(self, limit: int = 100) -> list[Status]:
+        return await list_sessions(self._home.store, limit)
+
+    async def delete(self, id: str) -> None:
+        deleted = await self._home.store.delete(checked_session_id(id))
+        if deleted is None:
+            raise NotFoundError(f"no session has the id {id!r}")
+        if not deleted:
+            raise SessionStateError(f"session {id} is in use: stop it or close it first")
+
+    async def close(self) -> None:
+        self._home.has_closed = True
+        self._home.store.wake()
+        await self._home.store.close()
+
+
+async def list_sessions(store: Store, limit: int) -> list[Status]:
+    return [
+        Status.of(id, header, updated)
+        if header
+        else replace(Status.of(id, Header(), updated), state="damaged", error="its header cannot be read")
+        for id, updated, header in await store.sessions(limit)
+    ]
+
+
+async def check_ready(store: Store, closing: bool) -> None:
+    """Raise `StoreError` unless this process should be sent traffic. A store that only reads is of no use."""
+
+    async def write(tx: Transaction) -> None:
+        tx.update(last_write=new_id())
+
+    if closing:
+        raise StoreError("this worker is shutting down")
+    await store.transact("!ready", write)
