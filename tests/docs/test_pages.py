@@ -12,10 +12,11 @@ import typer
 
 import midrun
 from midrun.cli.main import _COMMANDS
-from midrun.views.http.routes import POOL_ROUTES, SESSION_ROUTES
+from midrun.views.http.routes import ROUTERS
 from tests.support.commands import ROOT, Running
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES[1:])
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -58,13 +59,12 @@ def test_every_command_line_parses_and_every_option_is_documented():
     lines = [line for block in blocks("sh") for line in block.values[0].splitlines()]
     lines = [match[1] for line in lines if (match := re.search(r"(?:^|\| |=\S+ )midrun\b ?(.*)", line))]
     assert len(lines) > 15
-    manual = (ROOT / "docs/commands.md").read_text()
     parsers = {}
     for name in _COMMANDS:
         app = typer.Typer(add_completion=False)
         app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
         parsers[name] = typer.main.get_command(app)
-        assert [o for p in parsers[name].params for o in p.opts if o.startswith("--") and o not in manual] == []
+        assert [o for p in parsers[name].params for o in p.opts if o.startswith("--") and o not in MANUAL] == []
     for line in lines:
         words = shlex.split(line, comments=True)
         name = words.pop(0) if words and words[0] in parsers else "tui"
@@ -72,9 +72,9 @@ def test_every_command_line_parses_and_every_option_is_documented():
 
 
 def test_every_public_name_event_and_route_is_documented():
-    api, http = (ROOT / "docs/api.md").read_text(), (ROOT / "docs/http.md").read_text()
-    assert [name for name in midrun.__all__ + midrun.events.__all__ if f"`{name}" not in api] == []
-    assert [route for route in SESSION_ROUTES + POOL_ROUTES if f"{route.method} {route.path}" not in http] == []
+    assert [name for name in midrun.__all__ + midrun.events.__all__ if f"`{name}" not in MANUAL] == []
+    routes = [f"{route.method} {route.path}" for router in ROUTERS for route in router.routes]
+    assert [route for route in routes if route not in MANUAL] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

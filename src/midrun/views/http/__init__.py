@@ -1,4 +1,4 @@
-"""A session over HTTP: the app, its server, and a client that loads no agent code."""
+"""A session over HTTP: the app and its server."""
 
 from __future__ import annotations
 

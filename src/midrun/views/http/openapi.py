@@ -1,4 +1,4 @@
-"""The OpenAPI document, built from the routes so that it cannot drift from them."""
+"""The OpenAPI document. It is built when first asked for, so that a server starts without the answers' schemas."""
 
 from __future__ import annotations
 
@@ -6,66 +6,55 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import TypeAdapter
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
 
 from midrun import __version__
 from midrun.model.validation import SESSION_ID_PATTERN
-from midrun.views.http.bodies import Error, Query
-from midrun.views.http.routes import HEALTH, Route
+from midrun.views.http.bodies import Error
+from midrun.views.http.refusals import MEANINGS
+from midrun.views.http.routing import Route, fastapi_options
 
-_ERRORS = {
-    "400": "Malformed, an unknown field, or a foreign Host",
-    "401": "The token is missing or wrong",
-    "404": "No such session, message, approval or subagent",
-    "408": "The body did not arrive in time",
-    "409": "Refused: the queue is full, it is too late, or the session is in another state",
-    "413": "Too large",
-    "503": "The store is away, so nothing was confirmed; retry with the same key",
-}
+_AN_ERROR = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:
-    kinds = [Error, *(route.gives for route in routes if route.gives)]
-    kinds += [route.takes for route in routes if route.takes and not issubclass(route.takes, Query)]
-    schemas, shared = TypeAdapter.json_schemas(
-        [(kind, "validation", TypeAdapter(kind)) for kind in dict.fromkeys(kinds)],
-        ref_template="#/components/schemas/{model}",
+    found = get_openapi(
+        title="midrun",
+        version=__version__,
+        routes=list(map(_described, routes)),
+        servers=[{"url": "."}],  # Relative, so that it holds wherever the app is mounted.
+        separate_input_output_schemas=False,
+    )
+    for route in routes:
+        operation = found["paths"][route.path][route.method.lower()]
+        operation.pop("description", None)
+        operation["responses"].pop("422", None)  # What FastAPI calls 422 is 400 here.
+        for status, meaning in MEANINGS.items():
+            operation["responses"][str(status)] = {"description": meaning, "content": _AN_ERROR}
+        operation["security"] = [] if route.scope == "public" else [{"bearer": [route.scope] * (route.scope != "any")}]
+        operation["parameters"] = [
+            *map(_path_parameter, re.findall(r"{(\w+)}", route.path)),
+            *(each for each in operation.get("parameters", ()) if each["in"] != "path"),
+        ]
+    schemas = found["components"]["schemas"]
+    del schemas["HTTPValidationError"], schemas["ValidationError"]
+    schemas["Error"] = Error.model_json_schema()
+    found["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    return found
+
+
+def _described(route: Route) -> APIRoute:
+    return APIRoute(
+        methods=[route.method],
+        response_model=route.gives,
+        response_description="Done",
+        operation_id=route.handler.__name__,
+        summary=route.handler.__doc__,
+        **fastapi_options(route),
     )
 
-    def as_json(kind: Any) -> dict[str, Any]:
-        return {"application/json": {"schema": schemas[kind, "validation"]}}
 
-    paths: dict[str, dict[str, Any]] = {}
-    for route in routes:
-        content = as_json(route.gives) if route.gives else {"text/event-stream": {"schema": {"type": "string"}}}
-        operation = paths.setdefault(route.path, {})[route.method.lower()] = {
-            "operationId": route.handler.__name__,
-            "summary": route.handler.__doc__,
-            "parameters": _parameters(route),
-            "responses": {
-                str(route.status): {"description": "Done", "content": content},
-                **{status: {"description": text, "content": as_json(Error)} for status, text in _ERRORS.items()},
-            },
-            "security": [] if route is HEALTH else [{"bearer": []}],
-        }
-        if route.takes and not issubclass(route.takes, Query):
-            operation["requestBody"] = {"required": True, "content": as_json(route.takes)}
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "midrun", "version": __version__},
-        "servers": [{"url": "."}],  # Relative, so that it holds wherever the app is mounted.
-        "paths": paths,
-        "components": {"schemas": shared["$defs"], "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}},
-    }
-
-
-def _parameters(route: Route) -> list[dict[str, Any]]:
-    identifier = {"type": "string", "pattern": f"^{SESSION_ID_PATTERN}$"}
-    found = [
-        {"name": name, "in": "path", "required": True, "schema": identifier}
-        for name in re.findall(r"{(\w+)}", route.path)
-    ]
-    if route.takes and issubclass(route.takes, Query):
-        fields = route.takes.model_json_schema()["properties"]
-        found += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
-    return found
+def _path_parameter(name: str) -> dict[str, Any]:
+    schema = {"type": "string", "pattern": f"^{SESSION_ID_PATTERN}$"}
+    return {"name": name, "in": "path", "required": True, "schema": schema}

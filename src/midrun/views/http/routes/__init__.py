@@ -1,0 +1,14 @@
+"""The routes, one small router to a file. Each passes a checked request to the session protocol."""
+
+from midrun.views.http.routes import answers, events, history, messages, outbox, server, sessions, turns
+
+ROUTERS = [
+    messages.router,  # Paths are tried in this order, and most requests are sends.
+    events.router,
+    turns.router,
+    answers.router,
+    history.router,
+    outbox.router,
+    sessions.router,
+    server.router,
+]

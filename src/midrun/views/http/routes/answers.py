@@ -1,0 +1,38 @@
+"""Answers to what a parked turn waits for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from midrun.session.api import SessionAPI
+from midrun.views.http.bodies import DONE, Body, Done
+from midrun.views.http.routing import Router
+
+router = Router()
+
+
+class ApprovalAnswer(Body):
+    approved: bool
+    reason: str | None = Field(default=None, max_length=4_000)
+    """Told to the model with a refusal."""
+
+
+class QuestionAnswer(Body):
+    value: Any
+    """An outside result; or text, a list of labels, or an object of those by each question's `header`."""
+
+
+@router.post("/approvals/{id}", "approve", Done)
+async def approve(session: SessionAPI, id: str, body: ApprovalAnswer) -> dict[str, Any]:
+    """Allow or refuse a tool call."""
+    await session.approve(id, body.approved, reason=body.reason)
+    return DONE
+
+
+@router.post("/questions/{id}", "approve", Done)
+async def reply(session: SessionAPI, id: str, body: QuestionAnswer) -> dict[str, Any]:
+    """Answer a question, or give a tool its outside result."""
+    await session.reply(id, body.value)
+    return DONE

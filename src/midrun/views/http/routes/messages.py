@@ -1,0 +1,174 @@
+"""Sending, and the messages that wait."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request
+from pydantic import ConfigDict, Field
+
+from midrun.model.attachments import attachment
+from midrun.model.errors import InvalidMessageError
+from midrun.model.message import Content, Delivery, DeliveryMode, Mode, Priority, Speaker
+from midrun.session.api import SessionAPI
+from midrun.views.data import shown
+from midrun.views.http.bodies import Body, Message, Messages, Number, Parameters, Reply, listed
+from midrun.views.http.routing import Router, prefers
+
+router = Router()
+
+_SOURCE = "http"
+
+
+class Attachment(Body):
+    """A PNG, JPEG, GIF or WebP image, a PDF, or UTF-8 text. Its bytes decide which."""
+
+    name: str = Field(default="attachment", max_length=255)
+    data: str
+    """The file's bytes in base64. A path or URL is never opened."""
+
+
+class NewContent(Body):
+    text: str = ""
+    """It may be empty if there are attachments."""
+    attachments: list[Attachment] | None = None
+
+    async def content(self) -> Content:
+        return await asyncio.to_thread(self._with_files) if self.attachments else self.text
+
+    def _with_files(self) -> Content:
+        items = []
+        for file in self.attachments or ():
+            try:
+                items.append(attachment(file.name, base64.b64decode("".join(file.data.split()), validate=True)))
+            except ValueError as error:
+                cause = error if isinstance(error, InvalidMessageError) else "its data is not base64"
+                raise InvalidMessageError(f"could not attach {file.name!r}: {cause}") from None
+        return [self.text, *items]
+
+
+class NewMessage(NewContent):
+    source: str = Field(default=_SOURCE, max_length=1024)
+    """Shown to the model in the message's label."""
+    speaker: Speaker = "outside"
+    """With `user` it has no source and no label, as if it were typed in the terminal."""
+    mode: Mode = "auto"
+    """While the session is busy, `steer` goes before the next model request and the others after the turn."""
+    metadata: dict[str, Any] | None = None
+    """Your own data. It never reaches the model."""
+    delivery_mode: DeliveryMode = "one_at_a_time"
+    key: str | None = None
+    """Makes a retry harmless: a key seen before gives the first message's id."""
+    interrupt: bool = False
+    """Steer, and end the model call or running tools now."""
+    expect_turn: Number | None = None
+    """Refuse the message unless this is the running turn."""
+    if_idle: bool = False
+    """Refuse the message unless it starts a turn."""
+    subagent: str | None = None
+    """Steer this running subagent instead of the agent."""
+
+
+def _drop_defaults(schema: dict[str, Any]) -> None:
+    """A generated client would send them, and so change what it was not asked to."""
+    for field in schema["properties"].values():
+        del field["default"]
+
+
+class MessageChange(Body):
+    """The given fields change together, or none does."""
+
+    model_config = ConfigDict(json_schema_extra=_drop_defaults)
+
+    text: str = ""
+    """Replaces the text and keeps the attachments."""
+    priority: Priority = "steering"
+    before: str | None = None
+    """The id of the message to go ahead of, or null to go last."""
+    source: str = Field(default=_SOURCE, max_length=1024)
+    """New `text` makes a message of the user's this source's, or `http`'s if none is given."""
+    speaker: Speaker = "outside"
+    """With `user`, new `text` leaves the message whose it was."""
+
+
+class WaitQuery(Parameters):
+    wait: float = Field(default=0, ge=0, le=3600)
+    """Seconds to wait."""
+    until: Literal["answered", "settled"] = "answered"
+    """Wait for the end of the turn that delivers the message, or only until it is delivered or withdrawn."""
+
+
+class Accepted(Reply):
+    """With `Prefer: return=representation`, it is the whole `Message`."""
+
+    id: str
+    delivery: Delivery
+
+
+@router.post("/messages", "send", Accepted, status=202, needs_session=False, direct=NewMessage)
+async def send(session: SessionAPI, body: NewMessage, request: Request) -> dict[str, Any]:
+    """Send a message. With a database, 202 means that it is committed."""
+    message = await session.send(
+        await body.content(),
+        mode=body.mode,
+        delivery_mode=body.delivery_mode,
+        metadata={**(body.metadata or {}), **_origin(body)},
+        key=body.key,
+        interrupt=body.interrupt,
+        subagent=body.subagent,
+        expect_turn=body.expect_turn,
+        if_idle=body.if_idle,
+        speaker=body.speaker,
+    )
+    if prefers(request, "return=representation"):
+        return shown(message)
+    return {"id": message.id, "delivery": message.delivery}
+
+
+@router.get("/messages", "read", Messages)
+async def pending(session: SessionAPI) -> dict[str, Any]:
+    """List the queued and held messages, in the order they go in."""
+    return listed(await session.queue.pending())
+
+
+@router.get("/messages/{id}", "read", Message)
+async def get(session: SessionAPI, id: str, query: Annotated[WaitQuery, Query()]) -> dict[str, Any]:
+    """Get one message, with its state and, once its turn is over, the answer."""
+    if query.wait:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(query.wait):
+                await (session.wait_answer(id) if query.until == "answered" else session.queue.wait(id))
+    message, answer = await session.outcome(id)
+    return shown(message) | {"answer": answer and asdict(answer)}
+
+
+@router.patch("/messages/{id}", "control", Message)
+async def change(session: SessionAPI, id: str, body: MessageChange) -> dict[str, Any]:
+    """Edit or move a waiting message, or change its priority."""
+    if not (changes := body.model_dump(include={"text", "priority", "before"}, exclude_unset=True)):
+        raise InvalidMessageError("give at least one of text, priority and before")
+    return shown(await session.change(id, **changes, **_origin(body)))
+
+
+@router.put("/messages/{id}", "admin", Message)
+async def replace(session: SessionAPI, id: str, body: NewContent) -> dict[str, Any]:
+    """Replace a waiting message's text and attachments, as the user. It stays whose it was."""
+    return shown(await session.queue.edit(id, await body.content()))
+
+
+@router.delete("/messages/{id}", "control", Message)
+async def withdraw(session: SessionAPI, id: str) -> dict[str, Any]:
+    """Take a waiting message back."""
+    return shown(await session.queue.withdraw(id))
+
+
+def _origin(body: NewMessage | MessageChange) -> dict[str, Any]:
+    if body.speaker == "outside":
+        return {"source": body.source}
+    if body.source != _SOURCE:
+        raise InvalidMessageError("a message with a source is from outside, so its speaker cannot be the user")
+    return {}

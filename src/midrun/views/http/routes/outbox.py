@@ -1,0 +1,29 @@
+"""What a session owes."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from midrun.model.effect import Effect
+from midrun.session.api import SessionAPI
+from midrun.views.http.bodies import Reply
+from midrun.views.http.routing import Router
+
+router = Router()
+
+
+class Effects(Reply):
+    effects: list[Effect]
+
+
+@router.get("/outbox", "read", Effects)
+async def outbox(session: SessionAPI) -> dict[str, Any]:
+    """List what the session owes, and what became of its latest effects."""
+    return {"effects": [asdict(effect) for effect in await session.outbox()]}
+
+
+@router.post("/outbox/{id}/retry", "control", Effect)
+async def retry_effect(session: SessionAPI, id: str) -> dict[str, Any]:
+    """Try an effect again now."""
+    return asdict(await session.retry_effect(id))
