@@ -1,1 +1,1 @@
-"""The HTTP API from the caller's side. It loads no agent code."""
+"""Sessions from the caller's side. It loads no agent code."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from midrun.model.errors import InvalidMessageError, UnreachableError
+from midrun.model.errors import InvalidMessageError, UnauthorizedError, UnreachableError
 from midrun.model.folder import FOLDER
 
 SESSION_FILE = "session-endpoint.json"
@@ -70,6 +70,21 @@ def find(start: Path, names: tuple[str, ...]) -> Endpoint:
         f"no live session was found in {start} or above. Start one with `midrun --listen` or `midrun serve`, "
         "or give its URL."
     )
+
+
+def nearest(named: bool) -> Endpoint:
+    """The live endpoint for the working folder. A server is preferred only if a session is `named`."""
+    return find(Path.cwd(), (SERVER_FILE, SESSION_FILE) if named else (SESSION_FILE, SERVER_FILE))
+
+
+def token_for(url: str) -> str:
+    """The token that a live endpoint here has published for `url`."""
+    for name in (SERVER_FILE, SESSION_FILE):
+        with suppress(UnreachableError):
+            found = find(Path.cwd(), (name,))
+            if found.url.removesuffix("/messages") == url.strip().rstrip("/").removesuffix("/messages"):
+                return found.token
+    raise UnauthorizedError("there is no token for this URL: set MIDRUN_TOKEN")
 
 
 def _is_mine(path: Path) -> bool:
