@@ -107,9 +107,9 @@ def test_a_missing_or_stale_endpoint_is_explained(live, tmp_path, tmp_path_facto
     assert "loopback" in midrun("send", "x", cwd=tmp_path).stderr
 
 
-@pytest.mark.parametrize("args", [["send", "x"], ["queue"], ["stop"], ["resume"], ["watch"], ["sessions"]])
+@pytest.mark.parametrize("args", ["send x", "queue", "stop", "resume", "watch", "sessions", "status", "reply x"])
 def test_they_load_no_agent_code(args, tmp_path):
-    imports = midrun(*args, cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1").stderr
+    imports = midrun(*args.split(), cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1").stderr
     assert "typer" in imports and "pydantic_ai" not in imports
 
 

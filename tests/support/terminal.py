@@ -12,7 +12,8 @@ from textual.events import Paste
 
 from midrun.model.setup import Setup
 from midrun.views.tui.app import TerminalApp
-from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.hosts import AttachedHost, LocalHost
+from midrun.views.tui.launch import Launch
 from midrun.views.tui.recall import Recall
 from tests.support.commands import environment, eventually
 
@@ -63,14 +64,25 @@ class Terminal:
 @asynccontextmanager
 async def terminal(agent, base, *, size=(80, 24), store="memory", deps=None, model="scripted", load=None, **options):
     launch = Launch(load or (lambda: Setup(agent, deps)), model, store, base=base, **options)
-    host = Host(launch)
-    app = TerminalApp(launch, host, Recall(None))
+    host = LocalHost(launch)
     try:
-        async with app.run_test(size=size) as pilot:
-            await app.opened.wait()
-            yield Terminal(pilot, host)
+        async with _driven(launch, host, size) as driven:
+            yield driven
     finally:
         await host.close()
+
+
+def attached(sessions, id, base):
+    """The app as `midrun attach` opens it."""
+    return _driven(Launch(None, "", "elsewhere", base=base), AttachedHost(sessions, id), (80, 24))
+
+
+@asynccontextmanager
+async def _driven(launch, host, size):
+    app = TerminalApp(launch, host, Recall(None))
+    async with app.run_test(size=size) as pilot:
+        await app.opened.wait()
+        yield Terminal(pilot, host)
 
 
 class Tmux:

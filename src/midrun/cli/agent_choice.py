@@ -17,6 +17,7 @@ from midrun.model.text import describe
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+READY_MADE = "midrun"
 DEFAULT_MODELS = {
     "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5-5",
     "OPENAI_API_KEY": "openai:gpt-6.2-sol",
@@ -55,6 +56,12 @@ class AgentChoice:
     @property
     def label(self) -> str:
         return self.model or self.agent or ""
+
+    def name(self, given: str | None, setup: Setup | None) -> str:
+        """The name that the agent's sessions belong to. `setup` is needed only with `--agent`."""
+        if given is not None:
+            return given
+        return (setup.agent.name or "") if self.agent and setup else READY_MADE
 
     def load(self) -> Setup:
         from pydantic_ai.agent import AbstractAgent

@@ -13,7 +13,23 @@ from midrun import __version__
 from midrun.model.errors import MidrunError, needs_extra
 from midrun.model.text import printable
 
-_COMMANDS = ("tui", "run", "demo", "serve", "send", "queue", "watch", "stop", "resume", "sessions")
+_COMMANDS = (
+    "tui",
+    "run",
+    "demo",
+    "serve",
+    "attach",
+    "send",
+    "queue",
+    "status",
+    "watch",
+    "approve",
+    "reply",
+    "stop",
+    "resume",
+    "retry",
+    "sessions",
+)
 _HELP = """Talk to a pydantic-ai agent while it works.
 
 With no command, it opens the terminal app. To try it with no key: midrun demo"""
@@ -26,6 +42,7 @@ _EXIT_CODES = {
     "queue_full": 4,
     "too_late": 4,
     "session_state": 4,
+    "damaged": 4,
     "not_found": 5,
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -26,6 +26,13 @@ Deps = Annotated[
     str | None, Option(metavar="MODULE:ATTR", help="Your agent's deps, or a function or class that makes them.")
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Allow writes, commands and other approvals without asking.")]
+AgentName = Annotated[
+    str | None, Option(metavar="NAME", help="The name that its sessions belong to. By default the agent's own.")
+]
+AnswerTimeout = Annotated[
+    float | None,
+    Option(min=0.001, max=1e9, metavar="SECONDS", help="Refuse an approval or question that waits longer."),
+]
 
 Store = Annotated[
     str | None,
@@ -39,6 +46,9 @@ OpenSession = Annotated[str | None, Option("--session", metavar="ID", help="Reop
 Continue = Annotated[bool, Option("--continue", "-c", help="Reopen the latest session.")]
 Resume = Annotated[bool, Option("--resume", help="Let the reopened session's held messages go.")]
 Listen = Annotated[bool, Option("--listen", help="Take messages over HTTP on a loopback port.")]
+Enter = Annotated[
+    Literal["steer", "follow-up"], Option(case_sensitive=False, help="What Enter sends while the agent works.")
+]
 MaxPending = Annotated[int, Option(min=1, metavar="N", help="How many messages of each priority may wait.")]
 
 Url = Annotated[
@@ -49,5 +59,12 @@ Url = Annotated[
         metavar="URL",
         help="The server, with its token in MIDRUN_TOKEN. By default the live session here is found.",
     ),
+]
+LiveUrl = Annotated[
+    str | None,
+    Option("--url", metavar="URL", help="The server, or MIDRUN_URL. By default the live session here is found."),
+]
+LiveStore = Annotated[
+    str | None, Option("--store", metavar="URL", help="Go to this store, or MIDRUN_STORE, instead of a server.")
 ]
 RemoteSession = Annotated[str | None, Option("--session", metavar="ID", help="The session, on a server with many.")]

@@ -14,21 +14,25 @@ from pathlib import Path
 from midrun.cli import stdin
 from midrun.cli.printer import Printer
 from midrun.cli.signals import first_signal
-from midrun.cli.storage import check_runs_here
 from midrun.model import events
 from midrun.model.attachments import resolve_attachments
 from midrun.model.errors import InvalidMessageError, MessageTooLargeError, MidrunError, StoreError
 from midrun.model.message import Content
+from midrun.model.status import Status
 from midrun.model.tasks import in_background
 from midrun.model.text import one_line
 from midrun.model.validation import MAX_TEXT_CHARS
 from midrun.session.session import Session
-from midrun.views import typed, wording
+from midrun.views import questions, typed, wording
 
 _GRACE_SECONDS = 20
 _LINE_CHARS = MAX_TEXT_CHARS + 100
-_HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts. Also /to SUBAGENT TEXT, /cancel, /stop, /resume."
-_NO_ONE_TO_ASK = "No one is there to approve it. Do not retry."
+_HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts. Also /to ID TEXT, /cancel, /stop, /resume, /retry."
+_NO_ONE_TO_APPROVE = "No one is there to approve it. Do not retry."
+_NO_ONE_TO_ANSWER = "No one is there to answer. Do not ask again: go on without it, and say what you assumed."
+_NO_RESULT = "No result will come, since no one is there to give one. Do not retry."
+
+_Request = events.ApprovalRequested | events.QuestionAsked
 
 
 @dataclass
@@ -42,8 +46,17 @@ class PlainRun:
     """Whether the session can be reopened."""
 
     def __post_init__(self) -> None:
-        over_http = "Answer with POST /approvals/ID." * self.listen
-        self.printer = Printer(self.as_json, "Type /yes or /no [REASON]." if self.takes_lines else over_http)
+        if self.takes_lines:
+            hints = [
+                "Type /yes or /no [REASON].",
+                "Type /reply TEXT or, to each question, a number, a label or your own words.",
+            ]
+        else:
+            hints = ["Answer with `midrun approve`.", "Answer with `midrun reply`."] * self.listen
+        self.printer = Printer(self.as_json, *hints)
+        self._form = questions.Form()
+        self._shown: set[str] = set()
+        """The open approvals and questions that have been printed."""
         self._lines = asyncio.Queue[str | None]()
         self._room = threading.Semaphore(16)
         self._handling = asyncio.Lock()
@@ -57,10 +70,11 @@ class PlainRun:
             async with AsyncExitStack() as stack:
                 listener = await stack.enter_async_context(AsyncExitStack())
                 await stack.enter_async_context(session)
-                check_runs_here(session)
-                printing = asyncio.create_task(self._print(session.events()))
+                following = session.events()
+                await session.check_runs_here()
                 if self.as_json:
                     print(json.dumps({"type": "session", "id": session.id}), flush=True)
+                printing = asyncio.create_task(self._print(following))
                 if self.listen:
                     from midrun.views.http.server import listening
 
@@ -139,11 +153,15 @@ class PlainRun:
             self._room.release()
         self.takes_lines = False
         self._lines.task_done()
-        for approval in (await self.session.status()).approvals:
-            await self._refuse_if_alone(approval)
+        for request in _open_requests(await self.session.status()):
+            if request.id in self._shown:
+                await self._refuse_if_alone(request)
 
     async def take_line(self, line: str) -> None:
         session = self.session
+        if self._shown and typed.is_plain(line) and (asked := await self._question()) and asked.questions:
+            await self._reply(line.strip())
+            return
         match typed.parse(line, "steer"):
             case typed.Say(subagent=str(wanted), text=text):
                 running = [subagent.id for subagent in (await session.status()).subagents]
@@ -155,29 +173,65 @@ class PlainRun:
                 if not (approvals := (await session.status()).approvals):
                     raise InvalidMessageError("no approval is waiting")
                 await session.approve(approvals[0].id, answer == "yes", reason=reason or None)
-            case typed.Command("cancel" | "stop" | "resume" as name):
+            case typed.Command("reply", text):
+                await self._reply(text)
+            case typed.Command("cancel" | "stop" | "resume" | "retry" as name):
                 await getattr(session, name)()
             case typed.Command("help" | "?"):
                 self.printer.note(_HELP)
             case typed.Command() as command:
                 raise typed.unknown(command)
 
+    async def _question(self) -> events.QuestionAsked | None:
+        """The one that a line answers. A person's questions come before results from outside."""
+        shown = (asked for asked in (await self.session.status()).questions if asked.id in self._shown)
+        return min(shown, key=lambda asked: not asked.questions, default=None)
+
+    async def _reply(self, text: str) -> None:
+        if not (asked := await self._question()):
+            raise InvalidMessageError("no question is waiting")
+        if not await self._form.answer(self.session, asked, text):
+            self.printer.note(f"Now for {asked.questions[self._form.part(asked)]['header']}:", "yellow")
+
     async def _print(self, listener: AsyncIterator[events.Event]) -> None:
+        status = await self.session.status()
+        if status.parked:  # By an earlier process, whose events are not replayed.
+            for request in _open_requests(status):
+                await self._ask(request)
         async for event in listener:
+            if isinstance(event, events.ApprovalRequested | events.QuestionAsked):
+                await self._ask(event)
+                continue
             self.printer.show(event)
             match event:
                 case events.TurnEnded():
                     self._answered = event.outcome == "answered"
-                case events.ApprovalRequested():
-                    await self._refuse_if_alone(event)
+                case events.ApprovalResolved() | events.QuestionAnswered():
+                    self._shown.discard(event.id)
                 case events.StoreTrouble() if not self.listen:
                     self._trouble.set()
 
-    async def _refuse_if_alone(self, approval: events.ApprovalRequested) -> None:
-        if not self.takes_lines and not self.listen:
-            with suppress(MidrunError):  # It has been settled meanwhile.
-                await self.session.approve(approval.id, False, reason=_NO_ONE_TO_ASK)
-                self.printer.note(f"refused {approval.summary}: no one is here to approve it (see --yes)", "yellow")
+    async def _ask(self, request: _Request) -> None:
+        if request.id not in self._shown:
+            self._shown.add(request.id)
+            self.printer.show(request)
+            await self._refuse_if_alone(request)
+
+    async def _refuse_if_alone(self, request: _Request) -> None:
+        if self.takes_lines or self.listen:
+            return
+        with suppress(MidrunError):  # It has been settled meanwhile.
+            if isinstance(request, events.ApprovalRequested):
+                await self.session.approve(request.id, False, reason=_NO_ONE_TO_APPROVE)
+                self.printer.note(f"refused {request.summary}: no one is here to approve it (see --yes)", "yellow")
+            else:
+                texts = [_NO_ONE_TO_ANSWER] * len(request.questions) or [_NO_RESULT]
+                await self.session.reply(request.id, questions.value(request, texts))
+                self.printer.note("told the model that no one is here to answer (see --listen)", "yellow")
+
+
+def _open_requests(status: Status) -> list[_Request]:
+    return [*status.approvals, *status.questions]
 
 
 def attach(text: str, base: Path, printer: Printer) -> Content:

@@ -10,16 +10,16 @@ from rich.console import Console
 
 from midrun.model import events
 from midrun.model.text import clip, one_line, printable
-from midrun.views import wording
+from midrun.views import questions, wording
 
 _SHOWN_LINES = 12
 
 
 class Printer:
-    """`how_to_approve` follows each request for approval."""
+    """`how_to_approve` follows each request for approval, and `how_to_reply` each question."""
 
-    def __init__(self, as_json: bool, how_to_approve: str = "") -> None:
-        self.how_to_approve = how_to_approve
+    def __init__(self, as_json: bool, how_to_approve: str = "", how_to_reply: str = "") -> None:
+        self.how_to_approve, self.how_to_reply = how_to_approve, how_to_reply
         self._as_json = as_json
         self._out, self._err = (
             Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -60,6 +60,17 @@ class Printer:
             case events.ApprovalRequested():
                 details = "".join(f"\n{name}: {value}" for name, value in event.args.items())
                 self._line(f"? approve {event.tool} ({event.id}){details}\n{self.how_to_approve}".strip(), "yellow")
+            case events.QuestionAsked():
+                first, *rest = questions.shown_whole(event)
+                heading, line_break, options = first.partition("\n")
+                for text in (f"{heading} ({event.id}){line_break}{options}", *rest):
+                    self._line(text, "yellow")
+                if self.how_to_reply:
+                    self._line(f"  {self.how_to_reply}", "yellow")
+            case events.QuestionAnswered():
+                self._line(wording.answered(event), "dim")
+            case events.EffectFailed():
+                self._line(f"✗ {wording.given_up(event)}", "red")
             case events.SubagentChanged():
                 self._line(
                     f"◆ subagent {event.id[:8]} {f'started: {event.task}' if event.running else 'ended'}", "cyan"

@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from midrun.cli import options, stdin
-from midrun.client.blocking import Client, Json
+from midrun.client.blocking import Client
+from midrun.client.wire import Json
 from midrun.model.errors import InvalidMessageError
 from midrun.model.events import Event, MessageChanged, Waiting
 from midrun.model.text import one_line
@@ -59,7 +60,7 @@ def print_messages(messages: list[Json], if_none: str, waiting: Json | None = No
     for data in messages:
         message = Event.from_json(data | {"type": "message"})
         assert isinstance(message, MessageChanged)
-        wait = wording.waits_for(message, Waiting(**waiting) if waiting else None, time.time())
+        wait = wording.waits_for(message, Waiting.of(waiting) if waiting else None, time.time())
         columns = f"{message.id[:8]}  {wording.kind(message):9}  {message.source or 'local':8}  {message.state:6}"
         suffix = "" if message.state == "withdrawn" else f"  ({one_line(wait)})"
         print(f"{columns}  {one_line(wording.body(message), 60)}{suffix}")

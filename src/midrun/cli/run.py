@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.plain_run import PlainRun, attach
@@ -15,7 +16,6 @@ from midrun.cli.printer import Printer
 from midrun.model.errors import InvalidMessageError
 from midrun.model.message import Content
 from midrun.model.validation import checked_content
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.session.session import Session
 
 
@@ -25,7 +25,9 @@ def run(
     base_url: options.BaseUrl = None,
     agent: options.Agent = None,
     deps: options.Deps = None,
+    agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    answer_timeout: options.AnswerTimeout = None,
     steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
     listen: options.Listen = False,
     store: options.Store = None,
@@ -54,6 +56,8 @@ def run(
         session_id,
         max_pending=max_pending,
         run_options=setup.run_options,
+        agent_name=choice.name(agent_name, setup),
+        answer_timeout=answer_timeout,
     )
     takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
     plain = PlainRun(opened, as_json, takes_lines, listen, saved=store != "memory")

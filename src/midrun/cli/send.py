@@ -13,7 +13,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from midrun.cli import options, stdin
-from midrun.client.blocking import Client, Json
+from midrun.client.blocking import Client
+from midrun.client.wire import Json
 from midrun.model.errors import InvalidMessageError, MessageTooLargeError, QueueFullError, StoreError, UnreachableError
 from midrun.model.message import new_id
 from midrun.model.text import printable

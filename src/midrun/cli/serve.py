@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import options, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.signals import first_signal
 from midrun.client import endpoint
 from midrun.model.folder import private_folder
 from midrun.model.text import printable
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.views.http import create_app
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ def serve(
     deps: options.Deps = None,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
+    agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    answer_timeout: options.AnswerTimeout = None,
     store: options.Store = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Put TLS in front of anything but loopback.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8642,
@@ -60,20 +62,26 @@ def serve(
 
     given = os.environ.get("MIDRUN_TOKEN")
     token = new_token() if given is None else endpoint.checked_token(given)
-    setup = AgentChoice(model, base_url, agent, deps, yes).load()
+    setup = None
+    if concurrency or agent or deps:
+        choice = AgentChoice(model, base_url, agent, deps, yes)
+        setup = choice.load()
+        agent_name = choice.name(agent_name, setup)
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("midrun").setLevel(logging.INFO if verbose else logging.NOTSET)
     pool = SessionPool(
-        setup.agent,
-        setup.deps,
+        setup.agent if setup else None,
+        setup.deps if setup else None,
         storage.store_url(store),
         concurrency=concurrency,
         lease=lease,
         retention=timedelta(days=retention) or None,
         max_pending=max_pending,
-        run_options=setup.run_options,
+        run_options=setup.run_options if setup else None,
+        agent_name=agent_name or "",  # With no agent of its own, it leaves each session to the first worker's.
+        answer_timeout=answer_timeout,
     )
     asyncio.run(_serve(pool, host, port, token, given is None, allow_host or [], grace))
 

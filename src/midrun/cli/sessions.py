@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -13,13 +12,12 @@ from typer import Argument, Option
 from midrun.cli import options, storage
 from midrun.cli.printer import Printer
 from midrun.cli.queue import print_messages
-from midrun.client.blocking import Client, Json
+from midrun.client.blocking import Client
+from midrun.client.wire import Json
 from midrun.model.codec import dumps
-from midrun.model.errors import InvalidMessageError
+from midrun.model.errors import InvalidMessageError, NotFoundError
 from midrun.model.text import one_line
-from midrun.session import access
-from midrun.session.handle import SessionHandle
-from midrun.views.http.bodies import shown
+from midrun.views.data import shown_snapshot
 from midrun.views.replay import replay
 
 
@@ -49,7 +47,7 @@ def sessions(
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["updated"]))
             waiting = status["queued"] + status["held"]
             print(
-                f"{status['id']:8}  {when}  {status['state']:6}  {waiting:3} waiting  {one_line(status['title'], 60)}"
+                f"{status['id']:8}  {when}  {status['state']:7}  {waiting:3} waiting  {one_line(status['title'], 60)}"
             )
         if not result["sessions"]:
             print("There are no saved sessions here.")
@@ -73,17 +71,13 @@ def _ask_server(url: str, action: str, id: str | None, limit: int) -> Json:
 
 
 async def _ask_store(url: str | None, action: str, id: str | None, limit: int) -> dict[str, Any]:
-    async with storage.existing_store(url) as store:
+    async with storage.existing_store(url) as sessions:
         if id is None:
-            return {"sessions": [asdict(status) for status in await access.list_sessions(store, limit)]}
-        session = SessionHandle(store, id, None)
+            return {"sessions": [asdict(status) for status in await sessions.sessions(limit)]}
         if action == "show":
-            await access.existing(session)
-            status, messages, history = await access.snapshot(session)
-            return {
-                "status": asdict(status),
-                "messages": [shown(message) for message in messages],
-                "history": [json.loads(message) for message in history],
-            }
-        await access.delete_session(store, id)
+            snapshot = await sessions.session(id).snapshot()
+            if not snapshot.status.last_event:
+                raise NotFoundError(f"no session has the id {id!r}")
+            return shown_snapshot(snapshot)
+        await sessions.delete(id)
         return {"ok": True}

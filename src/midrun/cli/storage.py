@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError, StoreError
+from midrun.model.errors import InvalidMessageError, NotFoundError, StoreError
 from midrun.model.folder import FOLDER, private_folder
-from midrun.session.access import list_sessions
-from midrun.session.session import Session
-from midrun.store import open_store
-from midrun.store.base import Store
+from midrun.session.api import SessionsAPI
+from midrun.session.sessions import LocalSessions
 
 _FILE = "sessions.db"
 
@@ -25,14 +23,11 @@ def store_url(given: str | None) -> str:
 
 
 @asynccontextmanager
-async def existing_store(given: str | None) -> AsyncIterator[Store]:
+async def existing_store(given: str | None) -> AsyncIterator[SessionsAPI]:
     """The store, for a look at it. Where there is none, none is made."""
     default = Path.cwd() / FOLDER / _FILE
-    store = open_store(given or (f"sqlite:///{default}" if default.exists() else None))
-    try:
-        yield store
-    finally:
-        await store.close()
+    async with LocalSessions(given or (f"sqlite:///{default}" if default.exists() else "memory")) as sessions:
+        yield sessions
 
 
 async def session_id(store: str | None, given: str | None, latest: bool) -> str | None:
@@ -41,13 +36,6 @@ async def session_id(store: str | None, given: str | None, latest: bool) -> str 
     if given:
         raise InvalidMessageError("give --continue or --session, not both")
     async with existing_store(store) as opened:
-        for status in await list_sessions(opened, 1):
+        for status in await opened.sessions(1):
             return status.id
     raise NotFoundError("there is no session to continue here")
-
-
-def check_runs_here(session: Session) -> None:
-    if not session.runs_here:
-        raise SessionStateError(
-            f"session {session.id} is open in another process. If that one listens, use `midrun send`."
-        )

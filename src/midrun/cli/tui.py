@@ -6,17 +6,18 @@ import asyncio
 import signal
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
+from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.model.errors import InvalidMessageError
 from midrun.model.folder import private_folder
-from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.views import wording
-from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.hosts import Host, LocalHost
+from midrun.views.tui.launch import Launch
 from midrun.views.tui.recall import Recall
 
 if TYPE_CHECKING:
@@ -29,21 +30,20 @@ def tui(
     base_url: options.BaseUrl = None,
     agent: options.Agent = None,
     deps: options.Deps = None,
+    agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    answer_timeout: options.AnswerTimeout = None,
     listen: options.Listen = False,
     store: options.Store = None,
     session: options.OpenSession = None,
     latest: options.Continue = False,
     resume: options.Resume = False,
     max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
-    enter: Annotated[
-        Literal["steer", "follow-up"], Option(case_sensitive=False, help="What Enter sends while the agent works.")
-    ] = "steer",
+    enter: options.Enter = "steer",
 ) -> None:
     """Open the terminal app."""
     choice = AgentChoice(model, base_url, agent, deps, yes)
-    if not (stdin.is_terminal() and sys.stdout.isatty()):
-        raise InvalidMessageError("the terminal app needs a terminal; use `midrun run` in a pipe")
+    check_terminal("run")
     session_id = asyncio.run(storage.session_id(store, session, latest))
     # A user's module may need the main thread, and a download needs the terminal for its progress bar.
     setup = choice.load() if agent or choice.is_local else None
@@ -58,8 +58,15 @@ def tui(
             listen=listen,
             enter="steer" if enter == "steer" else "follow_up",
             max_pending=max_pending,
+            agent_name=choice.name(agent_name, setup),
+            answer_timeout=answer_timeout,
         )
     )
+
+
+def check_terminal(instead: str) -> None:
+    if not (stdin.is_terminal() and sys.stdout.isatty()):
+        raise InvalidMessageError(f"the terminal app needs a terminal; use `midrun {instead}` in a pipe")
 
 
 def open_app(launch: Launch) -> None:
@@ -72,12 +79,21 @@ def open_app(launch: Launch) -> None:
 
 
 async def _run(launch: Launch) -> tuple[Status, int]:
+    host = LocalHost(launch)
+    try:
+        code = await run_app(launch, host)
+    finally:
+        status = await host.close()
+    return status, code
+
+
+async def run_app(launch: Launch, host: Host) -> int:
     from midrun.views.tui.app import TerminalApp
 
     recall_file = None
     with suppress(OSError):
         recall_file = private_folder(launch.base) / "input.json" if launch.saves else None
-    host, recall = Host(launch), Recall(recall_file)
+    recall = Recall(recall_file)
     app = TerminalApp(launch, host, recall)
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -88,7 +104,6 @@ async def _run(launch: Launch) -> tuple[Status, int]:
         if app.view.panel.editing_id:
             recall.add(app.editor.draft)
         recall.save(app.view.prompt.text)
-        status = await host.close()
     if failure:
         raise failure
-    return status, app.return_code or 0
+    return app.return_code or 0

@@ -9,9 +9,10 @@ from typer import Option
 
 from midrun.cli import options
 from midrun.cli.printer import Printer
-from midrun.client.blocking import Client, Json
+from midrun.client.blocking import Client
+from midrun.client.wire import Json
 from midrun.model.errors import NotFoundError
-from midrun.model.events import ApprovalRequested, Idle
+from midrun.model.events import ApprovalRequested, Idle, QuestionAsked
 
 
 def watch(
@@ -22,7 +23,7 @@ def watch(
     as_json: options.Json = False,
 ) -> None:
     """Follow a live session's events."""
-    printer = Printer(as_json)
+    printer = Printer(as_json, "Answer with `midrun approve`.", "Answer with `midrun reply`.")
     with Client(url, session=session) as client:
         status: Json = {"state": "idle", "last_event": 0, "approvals": []}
         with suppress(*[NotFoundError] * bool(session)):  # It may be about to get its first message.
@@ -32,7 +33,9 @@ def watch(
         if after is None:
             after = latest
             for approval in status["approvals"]:
-                printer.show(ApprovalRequested(**approval))
+                printer.show(ApprovalRequested.of(approval))
+            for question in status.get("questions", ()):
+                printer.show(QuestionAsked.of(question))
         idle_now = status["state"] != "busy"
         if until_idle and idle_now and after >= latest:
             return

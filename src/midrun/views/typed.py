@@ -53,6 +53,12 @@ def parse(line: str, mode: Mode) -> Say | Command:
     return Say(rest, "follow_up" if name == "then" else "steer", name == "now", subagent)
 
 
+def is_plain(line: str) -> bool:
+    """Whether `line` is just text, which can answer a question, and does not say what to do with it."""
+    start = line.lstrip("\ufeff").lstrip()
+    return bool(start) and not start.startswith(">>") and not _COMMAND.match(start)
+
+
 def unknown(command: Command) -> InvalidMessageError:
     return InvalidMessageError(f"/{command.name} is no command: see /help, or start with // to send it as text")
 

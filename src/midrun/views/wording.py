@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
-from midrun.model.events import MessageChanged, Usage, Waiting
+from midrun.model.events import EffectFailed, MessageChanged, QuestionAnswered, Usage, Waiting
+from midrun.model.text import one_line
 
 if TYPE_CHECKING:
     from midrun.model.status import Status
 
 REPLAYED = "replayed-"
 """Starts the id of a message read back from the history, whose label is part of its text."""
+SILENT = "Its worker was told to end the turn, and has not been heard from. It may be frozen."
 
 
 def kind(message: MessageChanged) -> str:
@@ -47,10 +49,28 @@ def waits_for(message: MessageChanged, waiting: Waiting | None, now: float) -> s
         return "its next request"
     if message.priority == "follow_up":
         return "after this turn"
-    if message.interrupt or waiting is None:
+    if message.interrupt or waiting is None or waiting.on == "background":
         return "next"
-    what = f"approval of {waiting.summary}" if waiting.on == "approval" else waiting.summary
-    return f"after {what}, {duration(now - waiting.since)}"
+    return f"after {awaited(waiting)}, {duration(now - waiting.since)}"
+
+
+def awaited(waiting: Waiting) -> str:
+    """As in `approval of shell: pytest`."""
+    words = {"approval": "approval of {}", "question": "an answer to {}", "background": "{} in the background"}
+    return words.get(waiting.on, "{}").format(waiting.summary)
+
+
+def answered(event: QuestionAnswered) -> str:
+    if not event.answered:
+        return "✗ the question was not answered"
+    values = event.value.values() if isinstance(event.value, dict) else [event.value]
+    texts = (", ".join(map(answer, each)) if isinstance(each, list) else answer(each) for each in values)
+    return f"✓ answered: {one_line('; '.join(texts), 200)}"
+
+
+def given_up(effect: EffectFailed) -> str:
+    """As in `the reply to slack failed: no such channel`."""
+    return f"the {effect.kind} to {effect.target} {effect.state}{f': {effect.error}' if effect.error else ''}"
 
 
 def duration(seconds: float) -> str:
@@ -65,10 +85,20 @@ def tokens(usage: Usage) -> str:
 
 def left_over(status: Status) -> str:
     """What a session that is not running has yet to do, or nothing."""
+    if status.state == "damaged":
+        return "damaged data"
+    if status.approvals or status.questions:
+        return f"{open_requests(status)} waiting"
     waiting = status.queued + status.held
     if waiting:
         return f"{count(waiting, 'message')} {'waiting' if status.queued else 'held'}"
     return "" if status.state == "idle" else "an unfinished turn"
+
+
+def open_requests(status: Status) -> str:
+    """As in `2 approvals and 1 question`."""
+    numbers = {"approval": len(status.approvals), "question": len(status.questions)}
+    return " and ".join(count(number, noun) for noun, number in numbers.items() if number)
 
 
 def count(number: int, noun: str) -> str:

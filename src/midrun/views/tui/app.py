@@ -9,17 +9,16 @@ from typing import ClassVar
 from textual.app import App
 from textual.binding import Binding, BindingType
 
-from midrun.model.attachments import resolve_attachments
 from midrun.model.errors import InvalidMessageError, MidrunError
 from midrun.model.labels import split_content
 from midrun.model.message import Content, Mode
-from midrun.session import access
 from midrun.views import typed, wording
 from midrun.views.tui.assistant import Assistant
 from midrun.views.tui.editing import Editor
 from midrun.views.tui.entries import Note
 from midrun.views.tui.help import HELP
-from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.hosts import Host
+from midrun.views.tui.launch import Launch
 from midrun.views.tui.recall import Recall
 from midrun.views.tui.screen import MainScreen
 
@@ -67,8 +66,7 @@ class TerminalApp(App[BaseException]):
             if self._launch.prompt:
                 await self._host.session.send(await self._with_files(self._launch.prompt))
             self.opened.set()
-            self._host.load_agent()
-            await asyncio.wrap_future(self._host.setup)
+            await self._host.load_agent()
             self.view.redraw()
         except Exception as error:
             self.exit(error)
@@ -76,14 +74,15 @@ class TerminalApp(App[BaseException]):
             self.opened.set()
 
     async def _greet(self) -> None:
-        session = self._host.session
         if self._launch.greeting:
             self._note(self._launch.greeting, "yellow")
-        if left := wording.left_over(await session.status()):
-            self._note(f"This session has {left}. Ctrl+R resumes.", "yellow")
-        elif not self.view.transcript.entries:
+        if self.view.mirror.can_resume:
+            self._note(
+                f"This session has {wording.left_over(await self._host.session.status())}. Ctrl+R resumes.", "yellow"
+            )
+        elif not self.view.transcript.entries and not self.view.mirror.busy:
             self._note("Give the agent a task, and keep typing while it works. /help lists the keys.")
-            for latest in await access.list_sessions(access.store_of(session), 1):
+            for latest in await self._host.sessions(1) if self._launch.load else ():
                 if left := wording.left_over(latest):
                     self._note(f"Your last session, {latest.id}, has {left}. /sessions reopens it.", "yellow")
 
@@ -105,7 +104,11 @@ class TerminalApp(App[BaseException]):
     # Sending
 
     async def action_enter(self) -> None:
-        await self.action_send(self._launch.enter)
+        text = self._prompt.text
+        if self.view.answering and not self.view.panel.editing_id and typed.is_plain(text):
+            await self._guarded(self._submit(f"/reply {text}", "steer", False))
+        else:
+            await self.action_send(self._launch.enter)
 
     async def action_send(self, mode: Mode, interrupt: bool = False) -> None:
         if self.view.panel.editing_id:
@@ -117,7 +120,7 @@ class TerminalApp(App[BaseException]):
         session = self._host.session
         match typed.parse(line, mode):
             case typed.Say(subagent=str(wanted), text=text):
-                running = list(self.view.mirror.subagents)
+                running = list(self.view.mirror.activity.subagents)
                 await session.send(text, subagent=typed.choose(wanted, running, "running subagent"))
             case typed.Say() as say:
                 interrupt = say.interrupt or (interrupt and say.mode == "steer")
@@ -129,7 +132,7 @@ class TerminalApp(App[BaseException]):
         self.view.transcript.follow()
 
     async def _with_files(self, text: str) -> Content:
-        content, problems = await asyncio.to_thread(resolve_attachments, text, self._launch.base)
+        content, problems = await asyncio.to_thread(self._host.with_files, text, self._launch.base)
         for problem in problems:
             self._note(f"✗ {problem}", "yellow")
         return content
@@ -138,6 +141,10 @@ class TerminalApp(App[BaseException]):
         match command.name:
             case "yes" | "no":
                 await self._answer(command.name == "yes", command.argument or None)
+            case "reply":
+                await self._reply(command.argument)
+            case "retry":
+                await self._host.session.retry()
             case "help" | "?" | "":
                 self.action_help()
             case "cancel" | "stop":
@@ -181,9 +188,14 @@ class TerminalApp(App[BaseException]):
             for message in dropped:
                 self._prompt.recall.add(split_content(message.content)[0])
             self.view.say(f"Dropped {wording.count(len(dropped), 'message')} of yours. Up recalls them one by one.")
+        if (await self._host.session.status()).silent:
+            self.view.say(wording.SILENT)
 
     async def action_resume(self) -> None:
         await self._guarded(self._host.session.resume())
+
+    async def action_retry(self) -> None:
+        await self._guarded(self._host.session.retry())
 
     async def action_answer(self, approved: bool) -> None:
         if self.view.mirror.approval:
@@ -193,6 +205,11 @@ class TerminalApp(App[BaseException]):
         if not (asked := self.view.mirror.approval):
             raise InvalidMessageError("no approval is waiting")
         await self._host.session.approve(asked.id, approved, reason=reason)
+
+    async def _reply(self, text: str) -> None:
+        if not (asked := self.view.mirror.question):
+            raise InvalidMessageError("no question is waiting")
+        await self.view.form.answer(self._host.session, asked, text)
 
     # The queue
 
@@ -256,8 +273,7 @@ class TerminalApp(App[BaseException]):
             return
         from midrun.views.tui.picker import Picker
 
-        session = self._host.session
-        if not (others := [s for s in await access.list_sessions(access.store_of(session), 200) if s.id != session.id]):
+        if not (others := [each for each in await self._host.sessions(200) if each.id != self._host.session.id]):
             raise InvalidMessageError("there is no other saved session here")
 
         async def chosen(session_id: str | None) -> None:
@@ -270,6 +286,6 @@ class TerminalApp(App[BaseException]):
         self.editor.leave()
         left = await self._host.switch(session_id)
         await self.view.follow()
-        if unfinished := wording.left_over(left):
+        if left and (unfinished := wording.left_over(left)):
             self.view.say(f"Session {left.id} is put away with {unfinished}.")
         await self._greet()

@@ -60,7 +60,7 @@ class Assistant:
         if typed := _MENTION.search(line[-1024:]):
             return typed[0], _paths(typed[0], self._base)
         if self._prompt.cursor_location[0] == 0 and re.fullmatch(r"/\w*|/to \S*", line):
-            subagents = [f"/to {id[:8]} " for id in self._screen.mirror.subagents]
+            subagents = [f"/to {id[:8]} " for id in self._screen.mirror.activity.subagents]
             words = subagents if " " in line else [f"/{name} " for name in COMMANDS]
             return line, [word for word in words if word.startswith(line.lower())]
         return "", []

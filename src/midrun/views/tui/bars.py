@@ -1,4 +1,4 @@
-"""The lines around the input: the status, the keys that apply now, approvals and subagents."""
+"""The lines around the input: the status, the keys that apply now, approvals, questions and subagents."""
 
 from __future__ import annotations
 
@@ -51,15 +51,18 @@ def keys(offered: Iterable[Key], width: int) -> Text:
     return line
 
 
-def status(mirror: Mirror, model: str, loading: bool, url: str | None, width: int) -> Text:
-    if mirror.approvals:
+def status(mirror: Mirror, model: str, loading: bool, where: str, width: int) -> Text:
+    activity, waiting = mirror.activity, mirror.activity.now_waiting
+    if activity.approvals:
         state = ("? approval", "bold yellow")
+    elif asked := mirror.question:
+        state = (f"? {asked.kind}", "bold yellow")
     elif mirror.running:
-        since = f" {wording.duration(time.time() - mirror.waiting.since)}" if mirror.waiting else ""
-        state = (f"● working{since}", "bold yellow")
+        since = f" {wording.duration(time.time() - waiting.since)}" if waiting else ""
+        state = (f"● {'background' if waiting and waiting.on == 'background' else 'working'}{since}", "bold yellow")
     else:
         state = ("○ loading" if loading else "■ held" if mirror.can_resume else "○ idle", "bold")
-    rest = f" · {wording.tokens(mirror.usage)} · {'listening' if url else 'not listening'}"
+    rest = f" · {wording.tokens(activity.total_usage)} · {where}"
     room = max(width - len(state[0]) - len(rest) - 3, 8)
     name = model if len(model) <= room else model.partition(":")[2].rpartition("/")[2] or model
     return Text.assemble(state, (f" · {one_line(name, room)}{rest}", "dim"))
@@ -68,16 +71,25 @@ def status(mirror: Mirror, model: str, loading: bool, url: str | None, width: in
 def approval(mirror: Mirror, width: int) -> Text:
     if not (asked := mirror.approval):
         return Text()
-    others = f" (1 of {len(mirror.approvals)})" * (len(mirror.approvals) > 1)
+    others = f" (1 of {len(mirror.activity.approvals)})" * (len(mirror.activity.approvals) > 1)
     answers = keys([("^Y", "allow", "app.answer(True)"), ("^N", "refuse", "app.answer(False)")], width)
     summary = one_line(asked.summary, max(width - len(others) - 32, 8))
     return Text.assemble((f"? Allow {summary}?{others}", "bold yellow"), "  ", answers)
 
 
+def question(mirror: Mirror, part: int, answering: bool) -> Text:
+    if not (asked := mirror.question):
+        return Text()
+    what = asked.questions[part]["header"] if asked.questions else one_line(asked.summary, 40)
+    how = "type a number, a label or your own answer" if answering else "/reply TEXT answers it"
+    return Text.assemble((f"? {one_line(what)}: ", "bold yellow"), how)
+
+
 def subagents(mirror: Mirror) -> Text:
     return Text("\n").join(
         clickable(
-            Text.assemble((f"◆ /to {one_line(id[:8])} ", "cyan"), (one_line(each.task), "dim")), f"app.to({id[:8]!r})"
+            Text.assemble((f"◆ /to {one_line(each.id[:8])} ", "cyan"), (one_line(each.task), "dim")),
+            f"app.to({each.id[:8]!r})",
         )
-        for id, each in list(mirror.subagents.items())[:4]
+        for each in mirror.activity.running_subagents[:4]
     )

@@ -8,8 +8,7 @@ from midrun.model.errors import MessageStateError, NotFoundError
 from midrun.model.events import MessageChanged
 from midrun.model.labels import split_content
 from midrun.model.message import PENDING, Content, queued_source
-from midrun.session.access import with_text
-from midrun.views.tui.launch import Host
+from midrun.views.tui.hosts import Host
 from midrun.views.tui.screen import MainScreen
 
 
@@ -35,12 +34,14 @@ class Editor:
         self._screen.set_focus(self._prompt)
 
     async def save(self) -> None:
-        queue, text = self._host.session.queue, self._prompt.text
+        session, text = self._host.session, self._prompt.text
         try:
-            old = await queue.get(self._panel.editing_id or "")
+            old = await session.queue.get(self._panel.editing_id or "")
             # Most of an outside message is still its sender's text, so the paths in it stay closed.
-            keeps_files = queued_source(old) or old.subagent
-            await queue.edit(old.id, with_text(old.content, text) if keeps_files else await self._attach(text))
+            if queued_source(old) or old.subagent:
+                await session.change(old.id, text=text)
+            else:
+                await session.queue.edit(old.id, await self._attach(text))
         except (MessageStateError, NotFoundError):
             self._panel.editing_id = None
             self._prompt.recall.add(self.draft)

@@ -1,6 +1,6 @@
 """The slash commands, and what `/help` shows."""
 
-COMMANDS = "cancel copy help new no now queue quit resume sessions steer stop then to yes".split()  # noqa: SIM905
+COMMANDS = "cancel copy help new no now queue quit reply resume retry sessions steer stop then to yes".split()  # noqa: SIM905
 
 HELP = """\
 steer       Enter, Ctrl+T, >> TEXT   goes in before the next model request
@@ -11,6 +11,8 @@ queue       Tab, /queue              edit, remove, reorder or promote
 cancel      Esc, /cancel             drops your messages; Up recalls them
 stop        Ctrl+C, /stop            holds everything
 resume      Ctrl+R, /resume          lets what is held go
+retry       /retry                   runs a failed turn again
+answer      Enter, /reply TEXT       a number, a label or your own words
 approve     Ctrl+Y, /yes             or refuse: Ctrl+N, /no [REASON]
 attach      @path, a dragged file    or a clipboard image: Ctrl+V
 read        PgUp, PgDn, Ctrl+O       scroll and unfold; /copy takes the answer

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from midrun.model import events
+from midrun.model.activity import Activity
 from midrun.model.codec import summary
 from midrun.model.message import SETTLED, QueuedMessage
 from midrun.model.status import Status
@@ -14,34 +15,22 @@ class Mirror:
     def __init__(self, status: Status | None = None, messages: Iterable[QueuedMessage] = ()) -> None:
         self.running = bool(status and status.state == "busy")
         self.paused = bool(status and status.state == "paused")
-        self.waiting = status.waiting if status else None
-        self.usage = status.usage if status else events.Usage()
-        self.approvals = {approval.id: approval for approval in (status.approvals if status else ())}
-        self.subagents = {subagent.id: subagent for subagent in (status.subagents if status else ())}
+        self.failed = bool(status and status.state == "idle" and status.error)
+        self.activity = status.activity() if status else Activity()
         self.messages: dict[str, events.MessageChanged] = {}
         for message in messages:
             self.apply(events.Event.from_json({"type": "message", **summary(message)}))
 
     def apply(self, event: events.Event) -> None:
+        self.activity.apply(event)
         match event:
             case events.MessageChanged() if event.state in SETTLED:
                 self.messages.pop(event.id, None)
             case events.MessageChanged():
                 self.messages[event.id] = event
             case events.TurnStarted() | events.TurnEnded():
-                self.running, self.paused, self.waiting = isinstance(event, events.TurnStarted), False, None
-            case events.Waiting():
-                self.waiting = event
-            case events.Usage():
-                self.usage = event
-            case events.ApprovalRequested():
-                self.approvals[event.id] = event
-            case events.ApprovalResolved():
-                self.approvals.pop(event.id, None)
-            case events.SubagentChanged(running=True):
-                self.subagents[event.id] = event
-            case events.SubagentChanged():
-                self.subagents.pop(event.id, None)
+                self.running, self.paused = isinstance(event, events.TurnStarted), False
+                self.failed = isinstance(event, events.TurnEnded) and event.outcome == "failed"
 
     @property
     def busy(self) -> bool:
@@ -54,7 +43,12 @@ class Mirror:
     @property
     def approval(self) -> events.ApprovalRequested | None:
         """The one on screen."""
-        return next(iter(self.approvals.values()), None)
+        return next(iter(self.activity.open_approvals), None)
+
+    @property
+    def question(self) -> events.QuestionAsked | None:
+        """The one on screen. A person's questions come before results from outside."""
+        return min(self.activity.open_questions, key=lambda asked: not asked.questions, default=None)
 
     def in_line(self) -> list[events.MessageChanged]:
         """The messages in the order they go in, less the one that has started the running turn."""

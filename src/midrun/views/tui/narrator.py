@@ -32,7 +32,7 @@ class Narrator:
                 self._text(event.text)
             case events.MessageChanged():
                 self._message(event)
-            case events.ToolStarted():
+            case events.ToolStarted() if event.call_id not in self._tools:  # A parked call starts again.
                 add(self._tools.setdefault(event.call_id, ToolCall(event)))
             case events.ToolProgress() if tool := self._tools.get(event.call_id):
                 tool.add_progress(event.text)
@@ -48,6 +48,10 @@ class Narrator:
                     tool.ok = bool(event.approved)
                 changed(tool)
                 self._show_next_approval()
+            case events.QuestionAnswered():
+                add(Note(wording.answered(event), "green" if event.answered else "yellow"))
+            case events.EffectFailed():
+                add(Note(f"✗ {wording.given_up(event)}", "red"))
             case events.SubagentChanged():
                 add(Note(f"◆ subagent {event.id[:8]}{f': {event.task}' if event.running else ' ended'}", "cyan"))
             case events.TurnEnded():
@@ -62,7 +66,8 @@ class Narrator:
     def _ask(self, asked: events.ApprovalRequested) -> None:
         """Open up the call that is asked about, at the end of the transcript where it can be read."""
         waiting = (tool for tool in self._tools.values() if tool.started.args == clipped(asked.args))
-        tool = next((tool for tool in waiting if tool.started.tool == asked.tool and not tool.asked), None)
+        alike = (tool for tool in waiting if tool.started.tool == asked.tool and not tool.asked)
+        tool = self._tools.get(asked.call_id or "") or next(alike, None)
         tool = tool or ToolCall(events.ToolStarted(call_id=asked.id, tool=asked.tool, summary=asked.summary))
         tool.asked, self._approvals[asked.id] = asked, tool
         self._transcript.move_to_end(tool)

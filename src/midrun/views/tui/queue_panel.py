@@ -77,7 +77,9 @@ class QueuePanel(Bar, can_focus=True):
         source.truncate(min(max(len(each.source or "local") for each in shown), 10), overflow="ellipsis", pad=True)
         row = Text.assemble(f"{mark} ", (kind, _KIND_STYLES[message.priority]), " ", source, f" {message.state:7} ")
         room = self.app.size.width - 2 - row.cell_len
-        what, comma, how_long = wording.waits_for(message, self._mirror.waiting, time.time()).rpartition(", ")
+        what, comma, how_long = wording.waits_for(message, self._mirror.activity.now_waiting, time.time()).rpartition(
+            ", "
+        )
         wait = Text(one_line(what, max(room // 2 - len(how_long), 8)) + comma + one_line(how_long), "dim")
         text = Text(one_line(wording.body(message), 200))
         text.truncate(max(room - wait.cell_len - 2, 8), overflow="ellipsis", pad=True)

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import json
+import asyncio
 from collections.abc import Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.screen import Screen
 
 from midrun.model import events
-from midrun.model.errors import StoreError
+from midrun.model.errors import MidrunError, StoreError, UnreachableError
 from midrun.model.text import printable
-from midrun.session import access
+from midrun.views import questions, wording
 from midrun.views.replay import replay
 from midrun.views.tui import bars
 from midrun.views.tui.bars import Bar, Key
-from midrun.views.tui.launch import Host, Launch
+from midrun.views.tui.entries import Note
+from midrun.views.tui.hosts import Host
+from midrun.views.tui.launch import Launch
 from midrun.views.tui.mirror import Mirror
 from midrun.views.tui.narrator import Narrator
 from midrun.views.tui.prompt import Prompt
 from midrun.views.tui.queue_panel import QueuePanel
 from midrun.views.tui.recall import Recall
 from midrun.views.tui.transcript import Transcript
+
+_RECONNECT_SECONDS = 1.0
 
 
 class MainScreen(Screen[None]):
@@ -51,12 +55,17 @@ class MainScreen(Screen[None]):
         self.narrator = Narrator(self.transcript)
         self.notice, self.draft_hint = Bar(classes="wraps"), Bar(classes="wraps")
         self._subagents, self._approval, self._status, self._keys = Bar(), Bar(), Bar(), Bar()
+        self._question = Bar()
+        self.form = questions.Form()
+        self.answering = False
+        """Whether Enter answers the question on screen. A draft that was begun before it came does not."""
+        self._asked: tuple[str, int] | None = None
         self._launch = launch
         self._host = host
         self._redraw_due = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self._subagents, self.panel, self._approval, self.notice)
+        yield from (self.transcript, self._subagents, self.panel, self._approval, self._question, self.notice)
         yield from (self.prompt, self.draft_hint, self._status, self._keys)
 
     def on_mount(self) -> None:
@@ -72,6 +81,10 @@ class MainScreen(Screen[None]):
     def on_queue_panel_chosen(self) -> None:
         self.redraw()
 
+    def on_text_area_changed(self) -> None:
+        if self._asked:
+            self.redraw()
+
     def say(self, text: str, style: str = "yellow") -> None:
         """Show a line above the input until the next action."""
         self.notice.show(Text.assemble((printable(text), style)))
@@ -83,28 +96,51 @@ class MainScreen(Screen[None]):
         self.run_worker(self._keep_up(after), group="follow")
 
     async def _load(self) -> int:
-        status, messages, history = await access.snapshot(self._host.session)
-        self.mirror, self.narrator = Mirror(status, messages), Narrator(self.transcript)
+        snapshot = await self._host.session.snapshot()
+        status = snapshot.status
+        self.mirror, self.narrator = Mirror(status, snapshot.messages), Narrator(self.transcript)
+        self._asked = None
         self.transcript.clear()
-        for event in replay(map(json.loads, history)):
+        for event in replay(snapshot.history):
             self.narrator.tell(event)
         if not self.mirror.running:
             self.narrator.end_tools()
         for approval in status.approvals:
             self.narrator.tell(approval)
+        if self.mirror.failed:
+            self.narrator.tell(events.TurnEnded(turn=status.turn, outcome="failed", error=status.error))
+        if status.silent:
+            self.say(wording.SILENT)
         self.redraw()
         return status.last_event
 
     async def _keep_up(self, after: int) -> None:
+        stale = False
+        while True:
+            try:
+                if stale:
+                    after = await self._load()
+                    self.say("")
+                if not (stale := await self._listen(after)):
+                    return
+            except (StoreError, UnreachableError) as error:
+                stale = True
+                self.say(f"Out of touch, and trying again: {error}", "red")
+                await asyncio.sleep(_RECONNECT_SECONDS)
+            except MidrunError as error:
+                self.transcript.add(Note(f"✗ {error}", "red"))
+                return
+
+    async def _listen(self, after: int) -> bool:
+        """Show events until they end, and say whether that was because some were missed."""
         async with aclosing(self._host.session.events(after)) as listener:
             async for event in listener:
                 if isinstance(event, events.Gap):
-                    with suppress(StoreError):
-                        after = await self._load()
-                elif event.seq > after or isinstance(event, events.StoreTrouble):
-                    self.mirror.apply(event)
-                    self.narrator.tell(event)
-                    self.redraw()
+                    return True
+                self.mirror.apply(event)
+                self.narrator.tell(event)
+                self.redraw()
+        return False
 
     def redraw(self) -> None:
         if not self._redraw_due:  # Once for a whole burst of events.
@@ -119,12 +155,26 @@ class MainScreen(Screen[None]):
             self.set_focus(self.prompt)
         self._subagents.show(bars.subagents(mirror))
         self._approval.show(bars.approval(mirror, width))
-        self._status.show(bars.status(mirror, self._launch.model, not self._host.setup.done(), self._host.url, width))
+        self._show_question()
+        name = self._launch.model or self._host.session.id
+        self._status.show(bars.status(mirror, name, self._host.loading, self._host.where, width))
         self._keys.show(bars.keys(self._offered_keys(), width))
         title = "editing a queued message" if self.panel.editing_id else None
         if self.prompt.border_title != title:
             self.prompt.border_title = title
-        self.prompt.placeholder = "Type to redirect it" if mirror.busy else "Type a task, or /help"
+        invitation = "Type to redirect it" if mirror.busy else "Type a task, or /help"
+        self.prompt.placeholder = "Type your answer" if self.answering else invitation
+
+    def _show_question(self) -> None:
+        asked = self.mirror.question
+        part = self.form.part(asked) if asked else 0
+        if self._asked != (now := (asked.id, part) if asked else None):
+            self._asked, self.answering = now, False
+            if asked:
+                self.transcript.add(Note(questions.shown(asked, part), "yellow"))
+        if asked and asked.questions and not self.prompt.text and not self.panel.editing_id:
+            self.answering = True
+        self._question.show(bars.question(self.mirror, part, self.answering))
 
     def _offered_keys(self) -> Iterator[Key]:
         """The keys that apply now, the most useful first."""
@@ -136,12 +186,16 @@ class MainScreen(Screen[None]):
             return
         if self.mirror.can_resume:
             yield "^R", "resume", "app.resume"
+        if self.mirror.failed:
+            yield "/retry", "try again", "app.retry"
         queue = [("Tab", "queue", "app.choose_next")] * bool(self.panel.rows)
         if not self.mirror.busy:
             yield from (("Enter", "send", "app.enter"), *queue, ("^J", "new line", "app.new_line"))
             yield from (("↑", "recall", "app.recall"), ("/help", "keys", "app.help"), ("^Q", "quit", "app.quit"))
             return
-        if self._launch.enter == "steer":
+        if self.answering:
+            yield from (("Enter", "answer", "app.enter"), ("^T", "steer", "app.send('steer')"))
+        elif self._launch.enter == "steer":
             yield from (("Enter", "steer", "app.enter"), ("Alt+Enter", "then", "app.send('follow_up')"))
         else:
             yield from (("Enter", "then", "app.enter"), ("^T", "steer", "app.send('steer')"))

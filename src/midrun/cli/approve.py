@@ -1,0 +1,35 @@
+"""`midrun approve`"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from midrun.cli import live, options
+from midrun.model.text import one_line
+
+
+def approve(
+    id: Annotated[
+        str | None, Argument(help="Its id, or the start. By default the only one.", show_default=False)
+    ] = None,
+    deny: Annotated[str | None, Option(metavar="REASON", help="Refuse it, and tell the model why.")] = None,
+    url: options.LiveUrl = None,
+    store: options.LiveStore = None,
+    session: options.RemoteSession = None,
+    as_json: options.Json = False,
+) -> None:
+    """Allow or refuse a tool call that waits."""
+
+    async def answer() -> str:
+        async with live.find(url, store, session) as found:
+            owner, asked = await found.waiting("approval", lambda status: status.approvals, id)
+            await owner.approve(asked.id, deny is None, reason=deny or None)
+        if as_json:
+            return json.dumps({"session": owner.id, "id": asked.id, "approved": deny is None})
+        return found.told(f"{'Allowed' if deny is None else 'Refused'} {one_line(asked.summary)} in {owner.id}.")
+
+    print(asyncio.run(answer()))
