@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from midrun.client.blocking import Client as Client
+    from midrun.client.connect import connect as connect
     from midrun.coder.agent import DeepAgentDeps as DeepAgentDeps
     from midrun.coder.agent import create_deep_agent as create_deep_agent
     from midrun.delivery.capability import MessageQueueCapability as MessageQueueCapability
@@ -56,6 +57,7 @@ _NAMES_BY_MODULE = {
     ],
     "views.http": ["create_app"],
     "client.blocking": ["Client"],
+    "client.connect": ["connect"],
     "model.labels": ["format_follow_up", "format_steering"],
     "model.message": ["QueuedMessage", "queued_source"],
     "queue.message_queue": ["DEFAULT_MAX_PENDING", "MessageQueue"],

@@ -31,6 +31,6 @@ def test_the_public_names_are_these():
     assert " ".join(midrun.__all__) == (
         "Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability "
         "MessageStateError MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session "
-        "SessionAPI SessionPool SessionStateError SteerInjection StoreError create_app create_deep_agent events "
+        "SessionAPI SessionPool SessionStateError SteerInjection StoreError connect create_app create_deep_agent events "
         "format_follow_up format_steering queued_source resolve_attachments run_with_queue"
     )
