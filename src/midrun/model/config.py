@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from midrun.model.errors import InvalidMessageError
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 MODES = ("ask", "auto")
 MAX_RULES = 200
+
+Remember: TypeAlias = Literal["session", "always"]
 
 
 class Choices(TypedDict, total=False):
@@ -65,3 +67,9 @@ _WANTED = {
 def dollars(amount: float) -> str:
     """To the cent, or finer if that would show nothing."""
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}".removesuffix("00")
+
+
+def checked_remember(approved: bool, remember: Remember | None) -> Remember | None:
+    if remember is None or (approved and remember in ("session", "always")):
+        return remember
+    raise InvalidMessageError("remember is session or always, and goes only with an approval")

@@ -1,0 +1,90 @@
+"""Puts the ready-made agent's capabilities together. It is loaded with the harness, which is an extra."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic_ai import Agent, RunContext, ToolDefinition
+from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace, PrepareTools
+from pydantic_ai_harness.coder import Coder
+from pydantic_ai_harness.repo_context import RepoContext
+from pydantic_ai_harness.sub_agents import SubAgent, SubAgents, TaskControl
+
+from midrun.coder import sandbox as sandboxes
+from midrun.coder.confined import Confined
+from midrun.coder.deep_options import DeepOptions
+from midrun.coder.guard import Guard
+from midrun.coder.planning import PlanMode
+from midrun.coder.policy import Policy
+from midrun.coder.project import Project
+from midrun.coder.set_up import SetUp, skills
+from midrun.coder.settings import Settings
+from midrun.engine.choices import SubagentBudget
+
+
+def policy_for(
+    workspace: str | Path | AbstractCapability[Any] | None,
+    project: bool | Project,
+    sandbox: bool | None,
+    **rules: Any,
+) -> Policy:
+    if not isinstance(workspace, str | Path):
+        if project or sandbox:
+            raise TypeError("project and sandbox need a folder as the workspace")
+        return Policy(**rules, sandbox_state="no sandbox of midrun's: the workspace decides what commands can reach")
+    folder = Path(workspace).expanduser().resolve()
+    own = Project(folder) if project is True else project or None
+    settings = own.settings if own else Settings(sandbox=False)
+    chosen, state = sandboxes.chosen(settings if sandbox is None else replace(settings, sandbox=sandbox), folder)
+    return Policy(**rules, project=own, sandbox=chosen, sandbox_state=state)
+
+
+def workspace_for(workspace: str | Path | AbstractCapability[Any] | None, policy: Policy) -> list[Any]:
+    if not isinstance(workspace, str | Path):
+        return [workspace] if workspace else []
+    names = policy.project.settings.env if policy.project else ()
+    local = LocalWorkspace[Any](workspace, env={name: os.environ[name] for name in names if name in os.environ} or None)
+    return [Confined(local, policy.sandbox) if policy.sandbox else local]
+
+
+def coder_for(policy: Policy, options: DeepOptions, approvals: AbstractCapability[Any]) -> list[Any]:
+    """The harness's coder under `policy`. Each subagent, whoever defined it, is under the same."""
+    limits: list[Any] = [PlanMode(policy), Guard(policy), SubagentBudget()]
+    if options.hidden_tools:
+
+        def shown(ctx: RunContext[Any], tools: list[ToolDefinition]) -> list[ToolDefinition]:
+            return [tool for tool in tools if tool.name not in options.hidden_tools]
+
+        limits.append(PrepareTools(shown))
+    delegation = options.delegates and SubAgents[Any](
+        [_subagent(**each) for each in options.subagents],
+        include_self=True,
+        task_control=TaskControl(),
+        shared_capabilities=[*limits, approvals] if options.subagents else [],
+        max_depth=options.max_depth or SubAgents.max_depth,
+    )
+    context: bool | RepoContext[Any] = options.context_discovery
+    set_up: list[Any] = []
+    if policy.project:
+        context, set_up = False, [SetUp(policy.project, options.context_files, options.skill_folders)]
+    elif options.context_files:
+        found: Any = {"walk_up": "repo_root"} if context else {"filenames": (), "nested_traversal": False}
+        context = RepoContext(extra_sources=options.context_files, **found)
+    if options.skill_folders and not policy.project:
+        set_up = [skills(options.skill_folders)]
+    return [Coder(sub_agents=delegation, repo_context=context, detect_loops=options.detects_loops), *set_up, *limits]
+
+
+def _subagent(
+    name: str,
+    description: str | None = None,
+    agent: Agent[Any, Any] | None = None,
+    agent_kwargs: dict[str, Any] | None = None,
+    **options: Any,
+) -> SubAgent[Any]:
+    options |= agent_kwargs or {}
+    capabilities = [Coder[Any](sub_agents=False, repo_context=False), *options.pop("capabilities", ())]
+    return SubAgent(agent or Agent(capabilities=capabilities, **options), name=name, description=description)

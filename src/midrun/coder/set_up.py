@@ -1,0 +1,59 @@
+"""Gives the agent the user's instructions and skills and, once a folder is trusted, its own and its MCP servers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability, Toolset
+from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai_harness.repo_context import RepoContext
+
+from midrun.coder.project import SKILL_FOLDERS, Project
+from midrun.coder.settings import user_folder
+from midrun.engine import choices
+from midrun.model.errors import MidrunError, needs_extra
+
+
+class SetUp:
+    """A capability function. It is called for each run, so trust that is given mid-session holds from the next."""
+
+    def __init__(self, project: Project, context_files: list[str], skill_folders: list[str]) -> None:
+        self._project = project
+        self._context_files = context_files
+        self._skill_folders = skill_folders
+        self._servers: Sequence[AbstractToolset[Any]] = ()
+
+    async def __call__(self, ctx: RunContext[Any]) -> AbstractCapability[Any] | None:
+        project, parts = self._project, list[AbstractCapability[Any]]()
+        extra = [str(file) for file in [user_folder() / "AGENTS.md"] if file.is_file()] + self._context_files
+        if project.trusted:
+            parts.append(RepoContext(walk_up="repo_root", extra_sources=extra))
+        elif extra:
+            parts.append(RepoContext(filenames=(), nested_traversal=False, extra_sources=extra))
+        libraries = [*(project.folder / name for name in SKILL_FOLDERS if project.trusted), user_folder() / "skills"]
+        if found := self._skill_folders + [str(folder) for folder in libraries if folder.is_dir()]:
+            parts.append(skills(found))
+        if project.trusted and project.mcp_servers is not None:
+            parts += map(Toolset, await self._mcp_servers())
+        return CombinedCapability(parts) if parts else None
+
+    async def _mcp_servers(self) -> Sequence[AbstractToolset[Any]]:
+        from midrun.coder.mcp_servers import load
+
+        try:
+            self._servers = self._servers or await asyncio.to_thread(load, self._project)
+        except MidrunError as error:
+            await choices.report_problem("mcp", str(error))
+            return []
+        await choices.report_problem("mcp", None)
+        return self._servers
+
+
+def skills(folders: list[str]) -> AbstractCapability[Any]:
+    with needs_extra("agent"):
+        from pydantic_ai_harness.skills import Skills
+
+    return Skills(folders, duplicate_names="keep_first", read_files=True)
