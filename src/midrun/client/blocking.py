@@ -90,8 +90,14 @@ class Client:
     def retry(self) -> list[Json]:
         return list(self._call("POST", "/retry")["messages"])
 
-    def approve(self, id: str, approved: bool = True, *, reason: str | None = None) -> None:
-        self._call("POST", f"/approvals/{segment(id)}", {"approved": approved, "reason": reason})
+    def approve(
+        self, id: str, approved: bool = True, *, reason: str | None = None, remember: str | None = None
+    ) -> None:
+        body = {"approved": approved, "reason": reason} | ({"remember": remember} if remember else {})
+        self._call("POST", f"/approvals/{segment(id)}", body)
+
+    def configure(self, **choices: Any) -> Json:
+        return self._call("POST", "/configure", choices)
 
     def reply(self, id: str, value: Any) -> None:
         self._call("POST", f"/questions/{segment(id)}", {"value": value})

@@ -29,6 +29,7 @@ def status(data: Json) -> Status:
         data,
         waiting=data["waiting"] and events.Waiting.of(data["waiting"]),
         usage=events.Usage.of(data["usage"]),
+        config=events.Configured.of(data.get("config", {})),
         approvals=list(map(events.ApprovalRequested.of, data["approvals"])),
         questions=list(map(events.QuestionAsked.of, data["questions"])),
         subagents=list(map(events.SubagentChanged.of, data["subagents"])),

@@ -11,9 +11,10 @@ import httpx2
 from midrun.client import convert
 from midrun.client.wire import Cursor, Json, Wire, segment
 from midrun.model.codec import dumps
+from midrun.model.config import Choices, Remember, checked
 from midrun.model.effect import Effect
 from midrun.model.errors import NotFoundError, SessionStateError
-from midrun.model.events import Event, TurnEnded
+from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import SETTLED, Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.status import Snapshot, Status
 from midrun.model.validation import checked_metadata, checked_session_id
@@ -146,8 +147,14 @@ class RemoteSession:
     async def retry(self) -> list[QueuedMessage]:
         return convert.messages(await self._call("POST", "/retry"))
 
-    async def approve(self, id: str, approved: bool = True, *, reason: str | None = None) -> None:
-        await self._call("POST", f"/approvals/{segment(id)}", {"approved": approved is True, "reason": reason})
+    async def approve(
+        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+    ) -> None:
+        body = {"approved": approved is True, "reason": reason} | ({"remember": remember} if remember else {})
+        await self._call("POST", f"/approvals/{segment(id)}", body)
+
+    async def configure(self, **choices: Unpack[Choices]) -> Configured:
+        return Configured.of(await self._call("POST", "/configure", checked(choices)))
 
     async def reply(self, id: str, value: Any) -> None:
         await self._call("POST", f"/questions/{segment(id)}", {"value": value})

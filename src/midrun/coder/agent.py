@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
-from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.models import Model
 
-from midrun.delivery.approvals import ask, session_approver
+from midrun.coder import deep_options
+from midrun.coder.project import Project
+from midrun.delivery.approvals import session_approver
 from midrun.delivery.capability import PlainDelivery
 from midrun.delivery.injection import DURABLE_REASON
 from midrun.model.errors import needs_extra
@@ -45,10 +46,14 @@ def create_deep_agent(
     model: Model | str | None = None,
     *,
     message_queue: MessageQueue | None = None,
-    workspace: str | Path = ".",
+    workspace: str | Path | AbstractCapability[Any] | Literal[False] | None = ".",
     approve: Callable[[ToolCallPart], bool | Awaitable[bool]] | None = None,
     allow_writes: bool = False,
     allow_commands: bool = False,
+    allow: Sequence[str] = (),
+    deny: Sequence[str] = (),
+    project: bool | Project = False,
+    sandbox: bool | None = None,
     **agent_options: Any,
 ) -> Agent[DeepAgentDeps, Any]:
     """A coding agent with files, search, a shell, subagents and compaction. By default it may only read.
@@ -56,27 +61,43 @@ def create_deep_agent(
     Args:
         model: Any pydantic-ai model, or its name.
         message_queue: The queue it takes steers from, when a run's deps name none.
-        workspace: The folder that its file tools keep to. Commands start there, and are not confined.
+        workspace: The folder that its file tools keep to, and where commands start. It may be a workspace
+            capability instead, or `False` if each run brings its own.
         approve: Is asked about each write or command that is not allowed outright. Without it, a session
             asks its listeners, and any other run refuses.
         allow_writes: Let it write files without asking.
-        allow_commands: Let it run commands without asking. A command can write anywhere that you can.
-        **agent_options: Passed on to `Agent`. Your `capabilities` and `instructions` are added to its own.
+        allow_commands: Let it run commands without asking. With no sandbox, one can write anywhere that you can.
+        allow: Rules for what runs without asking, such as `shell(pytest *)` and `edit(src/*)`.
+        deny: Rules for what never runs.
+        project: Behave as in the `midrun` command: follow the settings files, use the folder's own set-up only if
+            it is trusted, run commands that only read without asking, and use a sandbox if there is one.
+        sandbox: `True` confines commands, or fails if this system cannot. `False` does not, whatever the settings say.
+        **agent_options: pydantic-deep's options, and `Agent`'s. Your `capabilities` and `instructions` are added to
+            its own.
+
+    Raises:
+        TypeError: One of pydantic-deep's options has no counterpart. The error names what to use.
     """
     with needs_extra("agent"):
-        from pydantic_ai_harness.coder import Coder
-        from pydantic_ai_harness.permissions import PermissionRule, Permissions
-        from pydantic_ai_harness.sub_agents import TaskControl
+        from midrun.coder import assembly
 
-    allowed = ["write_file", "edit_file"] * allow_writes + ["shell"] * allow_commands
+    deep = deep_options.take(agent_options)
+    where = "." if workspace is None else None if workspace is False else workspace
+    if isinstance(allow, str):
+        raise TypeError(f"rules come in a list, as in [{allow!r}]")
+    allowed = [*allow, *deep.allow, *["edit"] * allow_writes, *["shell"] * allow_commands]
+    policy = assembly.policy_for(where, project, sandbox, allow=allowed, ask=deep.ask, deny=deny)
     agent_options.setdefault("deps_type", DeepAgentDeps)
     agent_options.setdefault("name", "midrun")
+    if pauses := bool(deep.ask) and approve is None:
+        agent_options["output_type"] = [agent_options.get("output_type", str), DeferredToolRequests]
+    approvals = _Approvals(approve, pauses)
     capabilities: list[Any] = [
-        LocalWorkspace(workspace),
-        Coder(task_control=TaskControl()),
-        Permissions("read-only", rules=[PermissionRule("allow", tools=allowed)] if allowed else []),
+        *assembly.workspace_for(where, policy),
+        *assembly.coder_for(policy, deep, approvals),
+        *deep.capabilities,
         *(agent_options.pop("capabilities", None) or ()),
-        _Approvals(approve),
+        approvals,
         _Steering(message_queue),
     ]
     return Agent(model, capabilities=capabilities, **agent_options)
@@ -103,19 +124,24 @@ class _InstructedDelivery(PlainDelivery):
 
 
 class _Approvals(AbstractCapability[Any]):
-    def __init__(self, approve: Callable[[ToolCallPart], bool | Awaitable[bool]] | None) -> None:
+    def __init__(self, approve: Callable[[ToolCallPart], bool | Awaitable[bool]] | None, pauses: bool) -> None:
         self._approve = approve
+        self._pauses = pauses
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        one_at_a_time = asyncio.Lock()  # The callback may well be a prompt in a terminal.
+        if self._approve is None and (session := session_approver.get()):
+            return await session(requests)
+        if self._pauses or not requests.approvals:
+            return None
+        # One at a time, since the callback may well be a prompt in a terminal.
+        return DeferredToolResults(
+            approvals={call.tool_call_id: await self._decide(call) for call in requests.approvals}
+        )
 
-        async def decide(call: ToolCallPart) -> bool | ToolDenied:
-            if self._approve is None:
-                return _NOT_PERMITTED
-            async with one_at_a_time:
-                answer = self._approve(call)
-                return (await answer if inspect.isawaitable(answer) else answer) is True
-
-        return await ask((self._approve is None and session_approver.get()) or decide, requests)
+    async def _decide(self, call: ToolCallPart) -> bool | ToolDenied:
+        if self._approve is None:
+            return _NOT_PERMITTED
+        answer = self._approve(call)
+        return (await answer if inspect.isawaitable(answer) else answer) is True

@@ -64,6 +64,8 @@ def results(asks: Iterable[Mapping[str, Any]], calls: Mapping[str, ToolCallPart]
         elif answer.get("approved"):
             shown = answer["args"]  # Something may have changed the history since.
             found.approvals[call_id] = ToolApproved(override_args=None if shown == arguments(calls[call_id]) else shown)
+            if metadata := answer.get("metadata"):
+                found.metadata[call_id] = metadata
         else:
             refusal = f"The user refused this call. {answer.get('reason') or ''}".strip()
             found.approvals[call_id] = ToolDenied(

@@ -30,6 +30,8 @@ class Journal:
         match self._events[-1] if self._events else None, event:
             case events.TextDelta() as last, events.TextDelta():
                 self._events[-1] = replace(last, text=last.text + event.text)
+            case events.ThinkingDelta() as last, events.ThinkingDelta():
+                self._events[-1] = replace(last, text=last.text + event.text)
             case events.ToolProgress() as last, events.ToolProgress() if last.call_id == event.call_id:
                 self._events[-1] = replace(last, text=clip(last.text + event.text, _PROGRESS_CHARS))
             case _:

@@ -25,7 +25,8 @@ class Meter:
         figures = self._figures()
         if figures == self._counted:
             return None
-        totals = {name: getattr(self._reported, name) + now - self._counted[name] for name, now in figures.items()}
+        grown = {name: now - self._counted.get(name, 0) for name, now in figures.items()}
+        totals = {name: (getattr(self._reported, name) or 0) + more for name, more in grown.items()}
         self._reported, self._counted = events.Usage.of(self._reported.fields() | totals), figures
         return self._reported
 
@@ -33,11 +34,12 @@ class Meter:
         data: dict[str, Any] = _USAGE.dump_python(self.usage, mode="json")
         return data
 
-    def _figures(self) -> dict[str, int]:
+    def _figures(self) -> dict[str, float]:
         usage = self.usage
         return {
             "input_tokens": usage.input_tokens,
             "cached_tokens": usage.cache_read_tokens,
             "output_tokens": usage.output_tokens,
             "requests": usage.requests,
+            **({} if usage.cost is None else {"cost": float(usage.cost)}),
         }

@@ -10,7 +10,7 @@ from pydantic_ai import messages
 
 from midrun.delivery.deferred import arguments
 from midrun.model import events
-from midrun.model.tool_text import EVENT_CHARS, clipped, shown_output, summarise
+from midrun.model.tool_text import EVENT_CHARS, clipped, shown_diff, shown_output, summarise
 
 
 class Narration:
@@ -39,6 +39,10 @@ class Narration:
                 self._text("\n\n" * self._wrote_text + text)
             case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
                 self._text(text)
+            case messages.PartStartEvent(part=messages.ThinkingPart(content=thought)) if thought:
+                self._emit(events.ThinkingDelta(text=thought))
+            case messages.PartDeltaEvent(delta=messages.ThinkingPartDelta(content_delta=str(thought))) if thought:
+                self._emit(events.ThinkingDelta(text=thought))
             case messages.FunctionToolCallEvent() if event.tool_call_id not in self.tools:
                 self.tools[event.tool_call_id] = summarise(event.part.tool_name, arguments(event.part))
                 self.tell_tool(event, None)
@@ -67,8 +71,8 @@ class Narration:
         elif isinstance(event, messages.FunctionToolResultEvent):
             content = event.part.content
             output = shown_output(content if isinstance(content, str) else event.part.model_response_str())
-            ok = event.part.outcome == "success"
-            self._emit(events.ToolEnded(call_id=prefix + event.tool_call_id, ok=ok, output=output))
+            ok, diff = event.part.outcome == "success", shown_diff(getattr(event.part, "metadata", None))
+            self._emit(events.ToolEnded(call_id=prefix + event.tool_call_id, ok=ok, output=output, diff=diff))
 
     def end_tools(self, but_for: Collection[str] = ()) -> None:
         """Report the calls that will never have a result."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from pydantic_ai import CancellationToken, DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
+from pydantic_ai import CancellationToken, DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.messages import AgentStreamEvent, FunctionToolResultEvent, ModelMessage, ModelResponse, ToolCallPart
 from pydantic_core import to_jsonable_python
 
@@ -259,12 +259,11 @@ class Turn(Feed):
             raise MidrunError("the agent paused for calls that are not its own, which a session cannot answer")
         return waiting
 
-    async def _approve_inside_a_tool(self, call: ToolCallPart) -> bool | ToolDenied | None:
-        if running_call.get() is None and call.tool_call_id in self._narration.tools:
-            return None  # It is the agent's own, so it comes to `ask`.
-        results = await self._wait_for([deferred.Deferral(call, "approval", None)], True)
-        answer = results.approvals[call.tool_call_id]
-        return answer if isinstance(answer, ToolDenied) else True
+    async def _approve_inside_a_tool(self, requests: DeferredToolRequests) -> DeferredToolResults | None:
+        own = self._narration.tools if running_call.get() is None else ()  # The agent's own come to `ask`.
+        approvals = deferred.deferrals(requests)[: len(requests.approvals)]
+        asked = [each for each in approvals if each.call.tool_call_id not in own]
+        return await self._wait_for(asked, True) if asked else None
 
     async def _wait_for(self, deferrals: list[deferred.Deferral], live: bool) -> DeferredToolResults:
         try:

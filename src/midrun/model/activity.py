@@ -18,6 +18,7 @@ class Activity:
 
     waiting: Fields | None = None
     usage: Fields = EMPTY
+    config: Fields = EMPTY
     approvals: Mapping[str, Fields] = EMPTY
     questions: Mapping[str, Fields] = EMPTY
     subagents: Mapping[str, Fields] = EMPTY
@@ -30,6 +31,8 @@ class Activity:
                 self.waiting = event.fields()
             case events.Usage():
                 self.usage = event.fields()
+            case events.Configured():
+                self.config = event.fields()
             case events.ApprovalRequested():
                 self.approvals = {**self.approvals, event.id: event.fields()}
             case events.ApprovalResolved():
@@ -50,6 +53,10 @@ class Activity:
     @property
     def total_usage(self) -> events.Usage:
         return events.Usage.of(self.usage)
+
+    @property
+    def configured(self) -> events.Configured:
+        return events.Configured.of(self.config)
 
     @property
     def open_approvals(self) -> list[events.ApprovalRequested]:

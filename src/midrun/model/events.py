@@ -14,6 +14,7 @@ from midrun.model.message import Delivery, Outcome, Priority, Speaker, State
 __all__ = [
     "ApprovalRequested",
     "ApprovalResolved",
+    "Configured",
     "EffectFailed",
     "Event",
     "Gap",
@@ -26,6 +27,7 @@ __all__ = [
     "SubagentChanged",
     "TextDelta",
     "TextDiscarded",
+    "ThinkingDelta",
     "ToolEnded",
     "ToolProgress",
     "ToolStarted",
@@ -143,6 +145,14 @@ class Notice(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ThinkingDelta(Event):
+    """More of the model's thinking, or of its summary, where the provider shows it. It is no part of the answer."""
+
+    type = "thinking"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ToolStarted(Event):
     type = "tool_started"
     call_id: str
@@ -167,7 +177,9 @@ class ToolEnded(Event):
     call_id: str
     ok: bool
     output: str
-    """Cut to 8,000 characters."""
+    """Cut to 8,000 characters, in the middle."""
+    diff: str | None = None
+    """What an edit changed, as a unified diff, cut to 8,000 characters."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,9 +205,33 @@ class Usage(Event):
     cached_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
+    cost: float | None = None
+    """An estimate in dollars, of the requests whose price is known. `None` if none's is."""
     context_tokens: int = 0
     """Not a total: how much of the model's window the conversation takes now."""
     context_window: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configured(Event):
+    """All that has been chosen with `configure`, and what the agent has said of itself. `None` is its own choice."""
+
+    type = "configured"
+    model: str | None = None
+    thinking: str | None = None
+    """`off`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`."""
+    budget: float | None = None
+    """The cost in dollars at which a turn is parked, to ask whether it may go on."""
+    plan: bool = False
+    """Whether the agent may only read, until its plan is approved."""
+    mode: str | None = None
+    """`ask`, or `auto`, in which edits and sandboxed commands do not ask."""
+    allow: list[str] = field(default_factory=list)
+    """The permission rules that hold for this session."""
+    sandbox: str | None = None
+    """From the ready-made agent: a sentence that starts with `sandbox` or `no sandbox`."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """From the agent: a sentence for each part of its set-up that is not in use."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +248,22 @@ class ApprovalRequested(Event):
     """What the tool gave to `ApprovalRequired`."""
     expires: float | None = None
     """When it is refused for want of an answer, as Unix time."""
+
+    @property
+    def diff(self) -> str | None:
+        """All that an edit would change, as a unified diff."""
+        return diff if isinstance(diff := self.metadata.get("diff"), str) else None
+
+    @property
+    def why(self) -> str | None:
+        """Why it asks, where that is not plain."""
+        return why if isinstance(why := self.metadata.get("why"), str) else None
+
+    @property
+    def rules(self) -> list[str]:
+        """What `approve(remember=…)` would allow from then on. With none, it can only be allowed once."""
+        rules = self.metadata.get("rules")
+        return rules if isinstance(rules, list) and all(isinstance(rule, str) for rule in rules) else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from midrun.model.activity import Activity
-from midrun.model.events import ApprovalRequested, QuestionAsked, SubagentChanged, Usage, Waiting
+from midrun.model.events import ApprovalRequested, Configured, QuestionAsked, SubagentChanged, Usage, Waiting
 from midrun.model.header import Header
 from midrun.model.message import QueuedMessage
 
@@ -46,6 +46,7 @@ class Status:
     """Whose session it is, if its creator said."""
     owed: int = 0
     """How many effects wait in its outbox."""
+    config: Configured = field(default_factory=Configured)
 
     @staticmethod
     def of(session_id: str, header: Header, updated: float | None = None) -> Status:
@@ -69,12 +70,13 @@ class Status:
             agent=header.agent,
             owner=header.belongs_to,
             owed=header.owed,
+            config=header.configured,
         )
 
     def activity(self) -> Activity:
         """What it is doing, for a view to keep up to date with `Activity.apply`."""
         activity = Activity()
-        for event in (self.waiting, self.usage, *self.approvals, *self.questions, *self.subagents):
+        for event in (self.waiting, self.usage, self.config, *self.approvals, *self.questions, *self.subagents):
             if event:
                 activity.apply(event)
         return activity

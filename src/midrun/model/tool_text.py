@@ -23,7 +23,19 @@ def summarise(tool: str, args: dict[str, Any]) -> str:
 def shown_output(output: str) -> str:
     """A tool's result for people. The shell tool's notes to the model about an ended process become its exit code."""
     head, tail = output[:-2_000], output[-2_000:]
-    return clip(head + _SHELL_NOTES.sub(r"exit code \1", tail), EVENT_CHARS)
+    text = head + _SHELL_NOTES.sub(r"exit code \1", tail)
+    if len(text) <= EVENT_CHARS:
+        return text
+    # How a command ended matters most, so the middle goes, at line breaks where there are any.
+    start, end = text[: EVENT_CHARS // 4], text[-EVENT_CHARS * 3 // 4 + 50 :]
+    start, end = start.rpartition("\n")[0] or start, end.partition("\n")[2] or end
+    return f"{start}\n… {len(text) - len(start) - len(end):,} characters left out …\n{end}"
+
+
+def shown_diff(metadata: object) -> str | None:
+    """The diff that a tool kept with its result."""
+    diff = metadata.get("diff") if isinstance(metadata, dict) else None
+    return clip(diff, EVENT_CHARS) if isinstance(diff, str) else None
 
 
 def clipped(args: dict[str, Any]) -> dict[str, Any]:

@@ -52,9 +52,13 @@ def show_first(tx: Transaction) -> None:
             tx.emit(events.Waiting.of({"on": on, "summary": first["summary"], "since": time.time()}))
 
 
-async def approve(tx: Transaction, ask_id: str, approved: bool, reason: str | None) -> None:
+async def approve(
+    tx: Transaction, ask_id: str, approved: bool, reason: str | None, remember: str | None = None
+) -> None:
     if _is_open(tx, "approval", ask_id, lambda answer: answer.get("approved") is approved):
-        await _answer(tx, ask_id, {"approved": approved, "reason": reason, "args": tx.header.approvals[ask_id]["args"]})
+        asked = tx.header.approvals[ask_id]
+        metadata = {**asked.get("metadata", {}), **({"remember": remember} if remember else {})}
+        await _answer(tx, ask_id, {"approved": approved, "reason": reason, "args": asked["args"], "metadata": metadata})
         tx.emit(events.ApprovalResolved(id=ask_id, approved=approved, reason=None if approved else reason))
         show_first(tx)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, runtime_checkable
 
+from midrun.model.config import Choices, Remember
 from midrun.model.effect import Effect
-from midrun.model.events import Event, TurnEnded
+from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.status import Snapshot, Status
 
@@ -114,10 +115,13 @@ class SessionAPI(Protocol):
             SessionStateError: The last turn did not fail, or another has begun.
         """
 
-    async def approve(self, id: str, approved: bool = True, *, reason: str | None = None) -> None:
+    async def approve(
+        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+    ) -> None:
         """Answer an `ApprovalRequested` event, from any process. The model is told the `reason` for a refusal.
 
         Once this returns, the answer is committed, and will be acted on once. Giving it again does no harm.
+        With `remember`, the event's `rules` hold from now on, for this `session` or `always` in this folder.
 
         Raises:
             SessionStateError: It has been answered the other way.
@@ -130,6 +134,9 @@ class SessionAPI(Protocol):
         For an outside result, `value` becomes the tool's. For multiple-choice questions it is text, or a list of
         labels, or a dict of those by each question's `header`. A label may be given by its number, from 1.
         """
+
+    async def configure(self, **choices: Unpack[Choices]) -> Configured:
+        """Make all of these choices, or none. They are saved, and hold from the next request or tool call."""
 
     async def status(self) -> Status: ...
 

@@ -8,10 +8,11 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
 
-from midrun.model import codec, validation
+from midrun.model import codec, config, validation
+from midrun.model.config import Choices, Remember
 from midrun.model.effect import Effect
 from midrun.model.errors import InvalidMessageError, StoreError
-from midrun.model.events import Event, TurnEnded
+from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.header import Header
 from midrun.model.message import (
     PENDING,
@@ -27,7 +28,7 @@ from midrun.model.message import (
 from midrun.model.status import Snapshot, Status
 from midrun.queue import slot
 from midrun.queue.message_queue import MessageQueue
-from midrun.rules import effects, history, messages, parking, turns
+from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
 from midrun.session.listening import listen
 from midrun.store.base import Store, read_header
@@ -166,8 +167,15 @@ class LocalSession(SessionAPI):
         await self._home.ready()
         return await self._queue._give(turns.retry)
 
-    async def approve(self, id: str, approved: bool = True, *, reason: str | None = None) -> None:
-        await self._answer(parking.approve, id, approved is True, validation.checked_reason(reason))
+    async def approve(
+        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+    ) -> None:
+        remember = config.checked_remember(approved is True, remember)
+        await self._answer(choices.approve, id, approved is True, validation.checked_reason(reason), remember)
+
+    async def configure(self, **chosen: Unpack[Choices]) -> Configured:
+        await self._home.ready()
+        return await self._store.transact(self.id, choices.configure, config.checked(chosen))
 
     async def reply(self, id: str, value: Any) -> None:
         await self._answer(parking.reply, id, validation.checked_value(value))

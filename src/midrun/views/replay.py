@@ -10,7 +10,7 @@ from typing import Any
 from midrun.model import events
 from midrun.model.codec import EVENT_TEXT_CHARS, dumps
 from midrun.model.text import clip
-from midrun.model.tool_text import clipped, shown_output, summarise
+from midrun.model.tool_text import clipped, shown_diff, shown_output, summarise
 from midrun.views.wording import REPLAYED
 
 
@@ -23,13 +23,15 @@ def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
                 yield _message(f"{REPLAYED}{number}", [content] if isinstance(content, str) else content)
             case {"part_kind": "text", "content": text}:
                 yield events.TextDelta(text=f"{text}\n\n")
+            case {"part_kind": "thinking", "content": thought} if thought:
+                yield events.ThinkingDelta(text=thought)
             case {"part_kind": "tool-call", "tool_call_id": call_id, "tool_name": tool}:
                 args = _arguments(part.get("args"))
                 yield events.ToolStarted(call_id=call_id, tool=tool, summary=summarise(tool, args), args=clipped(args))
             case {"part_kind": "tool-return" | "retry-prompt", "tool_call_id": call_id, "content": content}:
                 ok = part["part_kind"] == "tool-return" and part.get("outcome", "success") == "success"
                 output = shown_output(content if isinstance(content, str) else dumps(content))
-                yield events.ToolEnded(call_id=call_id, ok=ok, output=output)
+                yield events.ToolEnded(call_id=call_id, ok=ok, output=output, diff=shown_diff(part.get("metadata")))
 
 
 def _message(id: str, items: list[Any]) -> events.MessageChanged:

@@ -1,12 +1,13 @@
 """The routes, one small router to a file. Each passes a checked request to the session protocol."""
 
-from midrun.views.http.routes import answers, events, history, messages, outbox, server, sessions, turns
+from midrun.views.http.routes import answers, choices, events, history, messages, outbox, server, sessions, turns
 
 ROUTERS = [
     messages.router,  # Paths are tried in this order, and most requests are sends.
     events.router,
     turns.router,
     answers.router,
+    choices.router,
     history.router,
     outbox.router,
     sessions.router,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,8 @@ class ApprovalAnswer(Body):
     approved: bool
     reason: str | None = Field(default=None, max_length=4_000)
     """Told to the model with a refusal."""
+    remember: Literal["session", "always"] | None = None
+    """For how long the approval's rules hold."""
 
 
 class QuestionAnswer(Body):
@@ -27,7 +29,7 @@ class QuestionAnswer(Body):
 @router.post("/approvals/{id}", "approve", Done)
 async def approve(session: SessionAPI, id: str, body: ApprovalAnswer) -> dict[str, Any]:
     """Allow or refuse a tool call."""
-    await session.approve(id, body.approved, reason=body.reason)
+    await session.approve(id, body.approved, reason=body.reason, remember=body.remember)
     return DONE
 
 
