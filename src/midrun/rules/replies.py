@@ -1,0 +1,121 @@
+"""What a message's `reply_to` makes its session owe. Each reply is deferred in the commit of its cause.
+
+A *place* is one value of `reply_to`. When a turn ends, each place that it took messages from is owed one reply.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from midrun.model import codec, events
+from midrun.model.message import Outcome, QueuedMessage
+from midrun.model.reply import ReplyType
+from midrun.model.text import clip
+from midrun.rules import effects
+from midrun.store.transaction import Transaction
+
+_TAKEN = "replying/"
+"""A record for each message that the turn has taken. It outlasts the message, which a long wait could see pruned."""
+
+Taken = dict[str, Any]
+
+
+def kind_for(destination: str) -> str:
+    """Each destination has a kind of its own, so that only a worker that has the destination takes its effects up."""
+    return f"reply:{destination}"
+
+
+def accepted(tx: Transaction, message: QueuedMessage) -> None:
+    _receipt(tx, "queued", message)
+
+
+def claimed(tx: Transaction, message: QueuedMessage) -> None:
+    tx.keep(_TAKEN + message.id, _taken(tx, message))
+    tx.header.replying = True
+
+
+def delivered(tx: Transaction, message: QueuedMessage) -> None:
+    _receipt(tx, "read", message)
+
+
+def withdrawn(tx: Transaction, messages: Iterable[QueuedMessage], error: str | None) -> None:
+    """Called with the messages as they were. One that the model was reading is left to the end of its turn."""
+    gone = [m for m in messages if m.reply_to and (m.state != "claimed" or m.subagent)]
+    for message in gone:
+        tx.keep(_TAKEN + message.id, None)
+    _tell_places(tx, [_taken(tx, message) for message in gone], "reply", outcome="withdrawn", error=error)
+
+
+async def asked(tx: Transaction, event: events.ApprovalRequested | events.QuestionAsked) -> None:
+    told = {"turn": tx.header.turn, "ask": {"type": event.type, **event.fields()}}
+    taken = [each for each in await _of_this_turn(tx) if each["reply_to"].get("progress")]
+    _tell_places(tx, taken, "parked", **told)
+    _notify(tx, "parked", told)
+
+
+async def ended(tx: Transaction, outcome: Outcome, output: Any, error: str | None) -> None:
+    header = tx.header
+    if not (header.replying or header.notify):
+        return
+    held = sum(header.counts["held"].values())
+    told = {"turn": header.turn, "outcome": outcome, "output": output, "error": error, "held": held}
+    unanswered = ("queued",) if outcome in ("failed", "stopped") else ("queued", "held")
+    taken = []
+    for each in await _of_this_turn(tx):
+        message = await tx.get(each["message"]["id"])
+        if message is None or message.state not in unanswered:
+            taken.append(each)
+    _tell_places(tx, taken, "reply", **told)
+    if outcome == "failed":  # Its records stay, since `retry` goes on with the same turn, which then replies again.
+        _notify(tx, "failed", told)
+    elif header.replying:
+        for key in await tx.records(_TAKEN):
+            tx.keep(key, None)
+        header.replying = False
+
+
+async def set_notify(tx: Transaction, destinations: Sequence[str]) -> None:
+    tx.update(notify=list(destinations))
+
+
+def _taken(tx: Transaction, message: QueuedMessage) -> Taken:
+    shown = codec.summary(message)
+    answered = {
+        "id": message.id,
+        "key": message.key,
+        "source": shown["source"],
+        "text": clip(shown["text"], codec.EVENT_TEXT_CHARS),
+        "metadata": message.metadata,
+    }
+    return {"turn": tx.header.turn, "order": tx.header.last_event, "reply_to": message.reply_to, "message": answered}
+
+
+async def _of_this_turn(tx: Transaction) -> list[Taken]:
+    records = await tx.records(_TAKEN) if tx.header.replying else {}
+    return sorted((each for each in records.values() if each["turn"] == tx.header.turn), key=lambda each: each["order"])
+
+
+def _tell_places(tx: Transaction, taken: Iterable[Taken], type: ReplyType, **told: Any) -> None:
+    places: dict[str, list[Taken]] = {}
+    for each in taken:
+        places.setdefault(json.dumps(each["reply_to"], sort_keys=True), []).append(each)
+    for group in places.values():
+        _owe(tx, group[0]["reply_to"], {"type": type, **told, "messages": [each["message"] for each in group]})
+
+
+def _receipt(tx: Transaction, type: ReplyType, message: QueuedMessage) -> None:
+    if message.reply_to and message.reply_to.get("progress"):
+        told = {"type": type, "turn": message.turn, "messages": [_taken(tx, message)["message"]]}
+        _owe(tx, message.reply_to, told, line=" receipts")  # A line of their own, so that they hold no answer up.
+
+
+def _owe(tx: Transaction, reply_to: Mapping[str, Any], told: dict[str, Any], line: str = "") -> None:
+    name, lifetime = reply_to["to"], reply_to.get("expires_in", effects.LIFETIME)
+    effects.defer(tx, kind_for(name), name + line, told | {"reply_to": reply_to}, lifetime=lifetime)
+
+
+def _notify(tx: Transaction, type: ReplyType, told: dict[str, Any]) -> None:
+    for name in tx.header.notify:
+        effects.defer(tx, kind_for(name), name, {"type": type, **told})
