@@ -13,20 +13,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from midrun.engine.history import History
-from midrun.engine.saving_feed import SavingFeed
-from pydantic_ai import Agent
-from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.models.function import AgentInfo, FunctionModel
-
-from benchmarks import agents
-from benchmarks.measure import ROOT, Result, Sample, compare, peer_python
-from benchmarks.send_loop import SENDS
-from midrun import MessageQueue, MessageQueueCapability, run_with_queue
+from midrun.engine.transcript import Transcript
+from midrun.engine.turn import Turn
 from midrun.queue.message_queue import lease_of
 from midrun.rules import messages as rules
-from midrun.rules import turns as turn_rules
+from midrun.rules import turns
 
 REQUESTS = 10
 
@@ -150,13 +141,13 @@ async def saving() -> AsyncIterator[Result]:
         await queue.follow_up("go")
         reader = lease_of(queue)
         await reader.acquire()
-        feed = SavingFeed(reader, "midrun", History(), await reader.transact(turn_rules.begin, False))
+        feed = Turn(reader, queue, Transcript(), await reader.transact(turns.begin, False), None)
         earlier = agents.history(length)
 
         async def save() -> float:
+            earlier.extend(agents.history(2))
+            start = time.perf_counter()
             await feed.step(earlier, (), {})
-            grown, start = earlier + agents.history(2), time.perf_counter()
-            await feed.step(grown, (), {})
             return (time.perf_counter() - start) * 1e3
 
         return save
@@ -165,7 +156,7 @@ async def saving() -> AsyncIterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         long, short = await after(1_000), await after(10)
         yield await compare(
-            "Saving a step to SQLite, 1,000 messages", long, "10 messages", short, "ms", 200, at_most=1.5
+            "Saving a step to SQLite, 1,000 messages", long, "10 messages", short, "ms", 30, at_most=1.5
         )
         for queue in queues:
             await queue.close()

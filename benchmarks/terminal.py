@@ -19,9 +19,10 @@ import psutil
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment, peer_python
 from midrun import MessageQueue
-from midrun.engine import history
+from midrun.engine.transcript import encode
 from midrun.queue.message_queue import lease_of
-from midrun.store.base import Transaction
+from midrun.rules import history
+from midrun.store.transaction import Transaction
 
 MODEL = "anthropic:claude-sonnet-5-5"
 _NO_NETWORK = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], "http://127.0.0.1:1")
@@ -110,7 +111,7 @@ async def keystroke() -> AsyncIterator[Result]:
         await reader.acquire()
 
         async def write(tx: Transaction) -> None:
-            history.write(tx, history.History().difference(agents.history(entries)))
+            history.append(tx, [encode(message).body for message in agents.history(entries)])
 
         await reader.transact(write)
         await reader.close("")

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import pytest

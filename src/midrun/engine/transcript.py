@@ -95,7 +95,7 @@ class Transcript:
             completes = bool(sources) and whole and sources[0] >= answered
             completed += [node for i in sources for node in nodes[i]] if completes else []
             kind = "message" if completes or has_more else "revision"
-            rest.append(encode(message)._replace(kind=kind, completes=completes))  # type: ignore[arg-type]
+            rest.append(encode(message)._replace(kind=kind, completes=completes and not has_more))  # type: ignore[arg-type]
             saved.append(_Saved(_contents(message)))
         first = starts[0]
         unmoved = next((n for n, each in enumerate(rest) if each != first + n), len(rest))

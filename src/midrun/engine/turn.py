@@ -220,8 +220,8 @@ class Turn(Feed):
         self._narration.tell(event)
         if isinstance(event, FunctionToolResultEvent):
             self._batch.add_result(event)
-            if self._narration.tools:  # Keep this result even if the process dies before the slower calls finish.
-                await self._save(self._batch.with_results(ctx.messages))
+            if deferred.open_calls(messages := self._batch.with_results(ctx.messages)):
+                await self._save(messages)  # Keep this result even if the process dies before the other calls finish.
 
     async def run_tool(self, ctx: RunContext[Any], call: ToolCallPart, run: Callable[[], Awaitable[Any]]) -> Any:
         if running_call.get() is not None:  # One tool calls another.

@@ -96,10 +96,13 @@ class QueuedMessage:
             object.__setattr__(self, "speaker", "outside")
 
 
+_new, _set_fields = object.__new__, vars(QueuedMessage)["__dict__"].__set__
+
+
 def message_from(fields: dict[str, Any]) -> QueuedMessage:
     """A message that owns `fields`. A frozen dataclass's own constructor would cost more than the rest of a send."""
-    message = object.__new__(QueuedMessage)
-    object.__setattr__(message, "__dict__", fields)
+    message = _new(QueuedMessage)
+    _set_fields(message, fields)
     return message
 
 

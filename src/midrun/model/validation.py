@@ -31,6 +31,7 @@ SESSION_ID_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.:@=+-]{0,127}"
 
 _DELIVERY_MODES = get_args(DeliveryMode)
 _NO_METADATA = Metadata()
+_now = datetime.now
 
 
 def draft(
@@ -44,13 +45,14 @@ def draft(
     """A checked message that shares nothing changeable with the caller. It is not accepted yet."""
     if delivery_mode not in _DELIVERY_MODES:
         check_choice("delivery_mode", delivery_mode, _DELIVERY_MODES)
+    plain = type(content) is str and content.isascii() and 0 < len(content) <= MAX_TEXT_CHARS and not content.isspace()
     fields = {
-        "content": checked_content(content),
+        "content": content if plain else checked_content(content),
         "priority": priority,
         "delivery_mode": delivery_mode,
         "metadata": _NO_METADATA if metadata is None else checked_metadata(metadata),
         "id": new_id(),
-        "created_at": datetime.now(UTC),
+        "created_at": _now(UTC),
     }
     if metadata is not None and metadata.get("source") is not None:
         fields["speaker"] = "outside"

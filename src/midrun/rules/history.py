@@ -119,7 +119,7 @@ async def save(tx: Transaction, edit: Edit) -> None:
         if isinstance(each, Node):
             _write(tx, header.last_node, [each._replace(kind="revision") if revises and each.completes else each])
         refs.append(old[each] if isinstance(each, int) else (header.line, header.last_node))
-    move(tx, refs, drop=dropped)
+    move(tx, refs, drop=() if revises else dropped)
 
 
 def append(tx: Transaction, messages: Iterable[str]) -> None:

@@ -49,9 +49,10 @@ async def send(
     if not header.position and not header.title:
         text, attachments = split_content(draft.content)
         header.title = one_line(text or ", ".join(attachments))
-    fields = vars(draft)  # No one else has the draft yet, so it is finished in place.
+    fields = draft.__dict__  # No one else has the draft yet, so it is finished in place.
     fields["position"] = header.position = header.position + _STEP
-    if header.has_queued or header.in_turn:
+    queued = header.counts["queued"]
+    if queued["steering"] or queued["follow_up"] or header.in_turn:
         fields["delivery"] = "steered" if draft.priority == "steering" else "queued"
     else:
         fields["delivery"] = "started"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
 from midrun.model import codec, config, validation
 from midrun.model.config import Choices, Remember
 from midrun.model.effect import Effect
-from midrun.model.errors import InvalidMessageError, StoreError
+from midrun.model.errors import InvalidMessageError, SessionStateError, StoreError
 from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.header import Header
 from midrun.model.message import (
@@ -32,7 +32,7 @@ from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
 from midrun.session.listening import listen
 from midrun.store.base import Store, read_header
-from midrun.store.transaction import Transaction
+from midrun.store.transaction import Rule, Transaction
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -180,8 +180,9 @@ class LocalSession(SessionAPI):
     async def reply(self, id: str, value: Any) -> None:
         await self._answer(parking.reply, id, validation.checked_value(value))
 
-    async def _answer(self, rule: Any, *args: Any) -> None:
-        await self._home.ready()
+    async def _answer(self, rule: Rule[None], *args: Any) -> None:
+        with suppress(SessionStateError):  # One that is closed here may go on elsewhere.
+            await self._home.ready()
         await self._store.transact(self.id, rule, *args)
 
     async def status(self) -> Status:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from datetime import datetime
 from typing import Any, TypeVar
 
 from midrun.model.header import Header
 from midrun.model.message import LANES
-from midrun.store.base import Due, Listed, Store, Wanted, run_now
+from midrun.store.base import Due, Listed, Store, Wanted, logger, run_now
 from midrun.store.memory_rows import MemoryRows, Shared
 from midrun.store.transaction import Rule, Transaction
 
@@ -33,7 +34,8 @@ class MemoryStore(Store):
                 return result
             rows.apply(tx)
             self._sessions[session] = rows
-        self._committed(tx)
+        if self._watches or self.on_work or self.on_effect or logger.isEnabledFor(logging.INFO):
+            self._committed(tx)
         return result
 
     def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:

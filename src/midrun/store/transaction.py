@@ -39,7 +39,7 @@ class Node(NamedTuple):
     blobs: Mapping[str, str] = EMPTY
     """The attachments that `body` has marks for. They are given when it is written."""
     completes: bool = False
-    """Whether it takes the place of an unanswered request. This is not stored."""
+    """Whether it is an unanswered request again, with no new part. This is not stored."""
 
 
 class Rows(Protocol):
@@ -92,7 +92,8 @@ class Transaction:
         self.session = session
         self.before = before
         """The header as it was committed."""
-        self.header = before.copy()
+        self.header = header = Header()
+        header.__dict__ = before.__dict__.copy()
         self.dirty = False
         self.messages: dict[str, tuple[QueuedMessage | None, QueuedMessage]] = {}
         """Each changed message, as it was committed and as it is now."""
@@ -158,10 +159,10 @@ class Transaction:
         return new
 
     def _count(self, message: QueuedMessage, change: int) -> None:
-        header, state = self.header, message.state
+        header, state, lane = self.header, message.state, "subagent" if message.subagent else message.priority
         header.counts = counts = header.counts.copy()  # type: ignore[attr-defined]
         counts[state] = lanes = counts[state].copy()
-        lanes["subagent" if message.subagent else message.priority] += change
+        lanes[lane] += change
         if message.interrupt and state == "queued":
             header.interrupts += change
 
