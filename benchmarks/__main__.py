@@ -7,7 +7,7 @@ import sys
 os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
 
-from benchmarks import commands, library, postgres, terminal
+from benchmarks import commands, library, parked, postgres, terminal
 
 BENCHMARKS = {
     "overhead": library.overhead,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "interrupt": library.interrupt,
     "memory": library.memory,
     "saving": library.saving,
+    "parked": parked.parked,
     "http": commands.http,
     "command": commands.start_up,
     "terminal": terminal.start_up,

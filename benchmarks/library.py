@@ -13,6 +13,15 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import AgentInfo, FunctionModel
+
+from benchmarks import agents
+from benchmarks.measure import ROOT, Result, Sample, compare, peer_python
+from benchmarks.send_loop import SENDS
+from midrun import MessageQueue, MessageQueueCapability, run_with_queue
 from midrun.engine.transcript import Transcript
 from midrun.engine.turn import Turn
 from midrun.queue.message_queue import lease_of
@@ -75,15 +84,15 @@ async def backlog() -> AsyncIterator[Result]:
         queue = MessageQueue(None)
         for _ in range(count):
             await queue.steer("waiting")
-        reader = lease_of(queue)
-        await reader.acquire()
+        lease = lease_of(queue)
+        await lease.acquire()
 
         async def cost() -> float:
             start = time.perf_counter()
             for _ in range(1_000):
                 await queue.steer("one more")
-                ((claimed,),) = await reader.transact(rules.claim, "steering")
-                await reader.transact(rules.deliver, {claimed.id}, {})
+                ((claimed,),) = await lease.transact(rules.claim, "steering")
+                await lease.transact(rules.deliver, {claimed.id}, {})
             return (time.perf_counter() - start) * 1e3
 
         return cost
@@ -139,9 +148,9 @@ async def saving() -> AsyncIterator[Result]:
         queue = MessageQueue(store=f"sqlite:///{folder}/{length}.db")
         queues.append(queue)
         await queue.follow_up("go")
-        reader = lease_of(queue)
-        await reader.acquire()
-        feed = Turn(reader, queue, Transcript(), await reader.transact(turns.begin, False), None)
+        lease = lease_of(queue)
+        await lease.acquire()
+        feed = Turn(lease, queue, Transcript(), await lease.transact(turns.begin, False), None)
         earlier = agents.history(length)
 
         async def save() -> float:

@@ -28,9 +28,14 @@ for use in (
 
 
 def test_the_public_names_are_these():
-    assert " ".join(midrun.__all__) == (
-        "Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability "
-        "MessageStateError MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session "
-        "SessionAPI SessionPool SessionStateError SteerInjection StoreError connect create_app create_deep_agent events "
-        "format_follow_up format_steering queued_source resolve_attachments run_with_queue"
-    )
+    assert midrun.__all__ == sorted(PUBLIC.split())
+
+
+PUBLIC = """
+Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability MessageStateError
+MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session SessionAPI SessionPool
+
+SessionStateError SteerInjection StoreError connect create_app create_deep_agent events format_follow_up
+
+format_steering queued_source resolve_attachments run_with_queue
+"""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from midrun.model.activity import EMPTY, Activity, Fields
 from midrun.model.errors import DamagedError
@@ -122,7 +121,7 @@ class Header(Activity):
         return header
 
     def dump(self) -> str:
-        return _encode({name: value for name, value in vars(self).items() if value != getattr(Header, name, _UNKNOWN)})
+        return _encode({name: value for name, value in vars(self).items() if value != _DEFAULTS.get(name, _UNKNOWN)})
 
     @staticmethod
     def load(encoded: str | None, session: str) -> Header:
@@ -138,5 +137,5 @@ class Header(Activity):
         return header
 
 
-_UNKNOWN: Any = object()
+_DEFAULTS, _UNKNOWN = {**vars(Activity), **vars(Header)}, object()
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -214,7 +214,7 @@ class MessageQueue:
 
     async def _resend(self, tx: Transaction, message: QueuedMessage, cap: int | None) -> QueuedMessage:
         """A send whose key may give an earlier message."""
-        return await self._whole(tx, rules.send, message, cap)
+        return await rules.whole(tx, await rules.send(tx, message, cap))
 
 
 def lease_of(queue: MessageQueue) -> Lease:

@@ -63,6 +63,7 @@ class LocalSession(SessionAPI):
         if owner is not None:
             validation.check_name("owner", owner, validation.MAX_KEY_CHARS)
         self._queue = MessageQueue(home.max_pending, store=home.store, session=id)
+        self._brief: Self | None = None
         self._id = id
         self._owner = owner
         self._home = home
@@ -77,10 +78,11 @@ class LocalSession(SessionAPI):
         return self._queue
 
     def without_attachments(self) -> Self:
-        brief = copy.copy(self)
-        brief._queue = copy.copy(self._queue)
-        brief._queue._loads_attachments = False
-        return brief
+        if self._brief is None:
+            brief = self._brief = copy.copy(self)
+            brief._queue = copy.copy(self._queue)
+            brief._queue._loads_attachments = False
+        return self._brief
 
     async def send(
         self,

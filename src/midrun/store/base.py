@@ -130,13 +130,13 @@ class Store(ABC):
             for watch in self._watches.get(name, ()):
                 watch.offer(Header())
 
-    def _committed(self, tx: Transaction) -> None:
-        """Tell the log, the watchers and the worker of a commit."""
+    def _committed(self, tx: Transaction, latest: bool = True) -> None:
+        """Tell the log and the worker of a commit, and the watchers too if it is the session's `latest`."""
         if logger.isEnabledFor(logging.INFO):
             for old, m in tx.messages.values():
                 if old is None or old.state != m.state:
                     logger.info("%s %s message %s from %s", m.state, m.priority, m.id, queued_source(m) or "local")
-        if self._watches or self.on_work:
+        if latest:
             self._publish(tx.session, tx.header)
         if tx.extra and (on_effect := self.on_effect):
             for effect, _ in filter(None, tx.extra.effects.values()):

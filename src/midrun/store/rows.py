@@ -116,7 +116,7 @@ class Changes(NamedTuple):
 def changes(tx: Transaction) -> Changes:
     """Seal `tx` and encode it. An error here is its own caller's alone, so call this before it joins a group."""
     session, before, header, now = tx.session, tx.before, tx.seal(), time.time()
-    rows = defaultdict[str, list[Row]](list)
+    rows: dict[str, list[Row]] = defaultdict(list)
     cuts: list[tuple[str, str, str, int]] = []
     place = (header.has_work, now, header.dump(), header.line, header.agent, header.belongs_to, header.state)
     rows["session"].append((session, header.version, header.owner, *place))

@@ -194,8 +194,9 @@ class SqliteStore(Store):
                 db.rollback()
             answers = [(job, None, self._explain(error)) for job in jobs]
         else:
+            latest = {tx.session: tx for tx in group.written}
             for tx in group.written:
-                self._committed(tx)
+                self._committed(tx, latest[tx.session] is tx)
         _hand_back(answers)
 
     def _notice_other_processes(self, db: sqlite3.Connection) -> None:
