@@ -208,9 +208,9 @@ class MessageQueue:
         found = await rule(tx, *args)
         if not self._loads_attachments:
             return found
-        if isinstance(found, list):
-            return [await rules.whole(tx, each) for each in found]
-        return await rules.whole(tx, found)
+        if isinstance(found, QueuedMessage):
+            return await rules.whole(tx, found)
+        return [await rules.whole(tx, each) for each in found]
 
     async def _resend(self, tx: Transaction, message: QueuedMessage, cap: int | None) -> QueuedMessage:
         """A send whose key may give an earlier message."""
