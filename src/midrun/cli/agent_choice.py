@@ -1,21 +1,27 @@
-"""Turns `--model`, `--base-url`, `--agent`, `--deps` and `--yes` into something to run turns with."""
+"""Turns the options and the settings into something to run turns with."""
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import os
 import pkgutil
 import sys
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from midrun.coder.project import Project
 from midrun.model.errors import InvalidMessageError, MidrunError
 from midrun.model.setup import Setup
 from midrun.model.text import describe
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
+
+    from midrun.model.config import Choices
+    from midrun.session.api import SessionAPI
+    from midrun.views.controls import Controls
 
 READY_MADE = "midrun"
 DEFAULT_MODELS = {
@@ -38,8 +44,32 @@ class AgentChoice:
     agent: str | None
     deps: str | None
     yes: bool
+    _: KW_ONLY
+    thinking: str | None = None
+    budget: float | None = None
+    plan: bool = False
+    auto: bool = False
+    allow: list[str] | None = None
+    sandbox: bool | None = None
+    network: bool = False
+    trust: bool = False
 
     def __post_init__(self) -> None:
+        self._names_model = bool(self.model)
+        self._sandbox_state: str | None = None
+        self._models: dict[str, Model] = {}
+        given = {"sandbox": self.sandbox, "network": self.network or None}
+        overrides = {name: value for name, value in given.items() if value is not None}
+        self.project = Project(Path.cwd(), trust=self.trust, overrides=overrides)
+        for name in ("plan", "auto", "allow", "sandbox", "network") if self.agent else ():
+            if getattr(self, name):
+                raise InvalidMessageError(f"--{name} is for the ready-made agent, and does not go with --agent")
+        for rule in self.allow or ():
+            from midrun.coder.rules import parse
+
+            parse(rule)
+        if not self.model and not self.agent:
+            self.model, self.base_url = self.project.settings.model, self.base_url or self.project.settings.base_url
         if self.deps and not self.agent:
             raise InvalidMessageError("--deps goes with --agent")
         if self.base_url and not self.base_url.lower().startswith(("http://", "https://")):
@@ -51,7 +81,7 @@ class AgentChoice:
 
     @property
     def is_local(self) -> bool:
-        return not self.base_url and (self.model or "").partition(":")[0].lower() == "local"
+        return not self.base_url and _is_local(self.model or "")
 
     @property
     def label(self) -> str:
@@ -63,22 +93,79 @@ class AgentChoice:
             return given
         return (setup.agent.name or "") if self.agent and setup else READY_MADE
 
+    async def configure(self, session: SessionAPI) -> None:
+        """Save with a session what the options choose for it. What they do not mention stays as it was."""
+        choices: Choices = {}
+        if self._names_model and (await session.status()).config.model:
+            choices["model"] = None
+        if self.thinking:
+            choices["thinking"] = self.thinking
+        if self.budget:
+            choices["budget"] = self.budget
+        if self.plan:
+            choices["plan"] = True
+        if self.auto:
+            choices["mode"] = "auto"
+        if choices:
+            await session.configure(**choices)
+
+    def controls(self) -> Controls:
+        from midrun.views.controls import Controls
+
+        return Controls(
+            project=self.project,
+            model=self.model or "",
+            local=True,
+            ready_made=not self.agent,
+            check_model=self.load_model,
+            sandbox=self.sandbox_state,
+        )
+
+    def sandbox_state(self) -> str:
+        """A sentence on what commands can reach. The first call starts a sandbox to find out."""
+        if self._sandbox_state is None:
+            from midrun.coder import sandbox
+
+            self._sandbox_state = sandbox.chosen(self.project.settings, self.project.folder)[1]
+        return self._sandbox_state
+
     def load(self) -> Setup:
-        from pydantic_ai.agent import AbstractAgent
-        from pydantic_ai.capabilities import HandleDeferredToolCalls
+        from pydantic_ai.capabilities import ResolveModelId
+
+        from midrun.engine.choices import DefaultBudget
+
+        async def resolve(ctx: object, name: str) -> Model | None:
+            return await asyncio.to_thread(self.load_model, name) if self.base_url or _is_local(name) else None
+
+        setup = self._own() if self.agent else self._ready_made()
+        budget = self.budget or self.project.settings.budget
+        return setup.with_options(ResolveModelId[Any](resolve), *([DefaultBudget(budget)] if budget else []))
+
+    def _ready_made(self) -> Setup:
         from pydantic_ai.usage import UsageLimits
 
         from midrun.coder.agent import DeepAgentDeps, create_deep_agent
 
+        self.sandbox_state()  # As it is now, whatever is trusted later.
+        thinking = self.thinking or self.project.settings.thinking
+        agent = create_deep_agent(
+            self.load_model(),
+            project=self.project,
+            allow=[*(self.allow or ()), *["edit", "shell", "*"] * self.yes],
+            thinking=thinking and thinking != "off" and thinking,
+        )
         # The framework's 50 requests would cut ordinary work short, and someone is there to stop a runaway.
-        options: dict[str, Any] = {"usage_limits": UsageLimits(request_limit=None)}
-        if not self.agent:
-            ready_made = create_deep_agent(self.load_model(), allow_writes=self.yes, allow_commands=self.yes)
-            return Setup(ready_made, DeepAgentDeps(), options)
+        return Setup(agent, DeepAgentDeps(), {"usage_limits": UsageLimits(request_limit=None)})
+
+    def _own(self) -> Setup:
+        from pydantic_ai.agent import AbstractAgent
+        from pydantic_ai.capabilities import HandleDeferredToolCalls
+
+        assert self.agent
         agent = _imported("--agent", self.agent)
         if not isinstance(agent, AbstractAgent):
             raise InvalidMessageError(f"--agent {self.agent} is a {type(agent).__name__}, not a pydantic-ai agent")
-        options = {}
+        options: dict[str, Any] = {}
         if self.model or agent.model is None:
             self.model = self.model or _default_model()
             options["model"] = self.load_model()
@@ -88,29 +175,39 @@ class AgentChoice:
             ]
         return Setup(agent, self.deps and _imported("--deps", self.deps, call=True), options)
 
-    def load_model(self) -> Model:
+    def load_model(self, model: str | None = None) -> Model:
+        """The chosen model, or another of the same server's. Each is loaded once."""
+        if (model := model or self.model or "") not in self._models:
+            self._models[model] = self._new_model(model)
+        return self._models[model]
+
+    def _new_model(self, model: str) -> Model:
         from pydantic_ai import UserError
         from pydantic_ai.models import infer_model
 
-        provider, _, name = (self.model or "").partition(":")
+        provider, _, name = model.partition(":")
         try:
-            if self.is_local:
+            if _is_local(model) and not self.base_url:
                 from midrun.coder.local_model import start
 
                 return start(name)
             if not self.base_url:
-                return infer_model(self.model or "")
+                return infer_model(model)
             from pydantic_ai.models.openai import OpenAIChatModel
             from pydantic_ai.providers.openai import OpenAIProvider
 
-            name = name if provider in ("openai", "openai-chat", "ollama") else self.model or ""
+            name = name if provider in ("openai", "openai-chat", "ollama") else model
             return OpenAIChatModel(name, provider=OpenAIProvider(base_url=self.base_url))
         except MidrunError:
             raise
         except (UserError, ImportError, ValueError) as error:
             raise InvalidMessageError(
-                f"cannot use the model {self.model}: {error}\nTo try it with no key, run: midrun demo"
+                f"cannot use the model {model}: {error}\nTo try it with no key, run: midrun demo"
             ) from None
+
+
+def _is_local(model: str) -> bool:
+    return model.partition(":")[0].lower() == "local"
 
 
 def _default_model() -> str:

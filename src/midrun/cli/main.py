@@ -8,28 +8,22 @@ import logging
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 
 from midrun import __version__
 from midrun.model.errors import MidrunError, needs_extra
 from midrun.model.text import printable
 
-_COMMANDS = (
-    "tui",
-    "run",
-    "demo",
-    "serve",
-    "attach",
-    "send",
-    "queue",
-    "status",
-    "watch",
-    "approve",
-    "reply",
-    "stop",
-    "resume",
-    "retry",
-    "sessions",
-)
+COMPLETING = "_MIDRUN_COMPLETE"
+"""Set by the shell when it wants completions."""
+_LISTED_FIRST = ("tui", "run", "demo", "serve", "attach", "send", "queue", "status", "watch", "approve", "reply")
+_FOUND = [
+    file.stem
+    for file in Path(__file__).parent.glob("*.py")
+    if file.stem != "main" and f"\ndef {file.stem}(".encode() in file.read_bytes()
+]
+_COMMANDS = (*_LISTED_FIRST, *sorted(set(_FOUND) - set(_LISTED_FIRST)))
+"""A command is a file here with a function of its own name. Only the one that is asked for is imported."""
 _HELP = """Talk to a pydantic-ai agent while it works.
 
 With no command, it opens the terminal app. To try it with no key: midrun demo"""
@@ -61,7 +55,7 @@ def main() -> None:
     else:  # Errors reach the user as sentences. Without a handler, Python would print their tracebacks too.
         logging.getLogger("midrun").addHandler(logging.NullHandler())
     try:
-        _dispatch(args)
+        dispatch(args)
     except (MidrunError, OSError) as error:
         code = getattr(error, "code", "error")
         if "--json" in args:
@@ -70,14 +64,16 @@ def main() -> None:
         sys.exit(_EXIT_CODES.get(code, 1))
 
 
-def _dispatch(args: list[str]) -> None:
+def dispatch(args: list[str]) -> None:
     with needs_extra("cli"):
         import typer
 
-    if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help")):
+    if completing := bool(os.environ.get(COMPLETING)):
+        args = _being_completed()
+    elif not args or (args[0].startswith("-") and args[0] not in ("-h", "--help")):
         args = ["tui", *args] if args or (sys.stdin.isatty() and sys.stdout.isatty()) else ["--help"]
     app = typer.Typer(
-        add_completion=False,
+        add_completion=completing,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -86,3 +82,14 @@ def _dispatch(args: list[str]) -> None:
     for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
         app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
     app(args, prog_name="midrun")
+
+
+def _being_completed() -> list[str]:
+    """The command that the shell completes the options of. If there is none, they are the terminal app's."""
+    variable = "COMP_WORDS" if "COMP_WORDS" in os.environ else "_TYPER_COMPLETE_ARGS"
+    program, first, rest, *_ = [*os.environ.get(variable, "").split(None, 2), "", "", ""]
+    if first.startswith("-"):
+        os.environ[variable] = os.environ[variable].replace(program, f"{program} tui", 1)
+        os.environ["COMP_CWORD"] = str(int(os.environ.get("COMP_CWORD", 0)) + 1)
+        return ["tui"]
+    return [first if rest else ""]

@@ -2,9 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from typer import Option
+
+from midrun.model.config import amount
+from midrun.model.errors import MidrunError
+
+
+def saved_sessions(incomplete: str) -> list[str]:
+    """For the shell's completion, which has no place for an error."""
+    import asyncio
+
+    from midrun.cli.storage import existing_store
+
+    async def ids() -> list[str]:
+        async with existing_store(None) as sessions:
+            return [status.id for status in await sessions.sessions(200)]
+
+    with suppress(MidrunError, OSError):
+        return [id for id in asyncio.run(ids()) if id.isprintable()]
+    return []
+
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -25,7 +45,23 @@ Agent = Annotated[str | None, Option(metavar="MODULE:ATTR", help="Run your own a
 Deps = Annotated[
     str | None, Option(metavar="MODULE:ATTR", help="Your agent's deps, or a function or class that makes them.")
 ]
-Yes = Annotated[bool, Option("--yes", "-y", help="Allow writes, commands and other approvals without asking.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Allow edits, commands and tools unasked, within the sandbox.")]
+Auto = Annotated[bool, Option("--auto", help="Allow edits and sandboxed commands, but for those that destroy work.")]
+Allow = Annotated[list[str] | None, Option(metavar="RULE", help="As in 'shell(pytest *)'. Repeatable.")]
+Plan = Annotated[bool, Option("--plan", help="Only read, until a plan is approved.")]
+Sandbox = Annotated[
+    bool | None,
+    Option("--sandbox/--no-sandbox", help="Insist on a sandbox, or use none.", show_default=False),
+]
+Network = Annotated[bool, Option("--network", help="Let sandboxed commands use the network.")]
+Trust = Annotated[bool, Option("--trust", help="Use this folder's own set-up, this once.")]
+Thinking = Annotated[
+    Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+    Option(case_sensitive=False, metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max."),
+]
+Budget = Annotated[
+    float | None, Option(parser=amount, metavar="DOLLARS", help="Park the turn once the session has cost this much.")
+]
 AgentName = Annotated[
     str | None, Option(metavar="NAME", help="The name that its sessions belong to. By default the agent's own.")
 ]
@@ -42,7 +78,10 @@ Store = Annotated[
         help="memory, sqlite:///FILE or postgresql://… [default: .midrun/sessions.db]",
     ),
 ]
-OpenSession = Annotated[str | None, Option("--session", metavar="ID", help="Reopen this session, or create it.")]
+OpenSession = Annotated[
+    str | None,
+    Option("--session", metavar="ID", autocompletion=saved_sessions, help="Reopen this session, or create it."),
+]
 Continue = Annotated[bool, Option("--continue", "-c", help="Reopen the latest session.")]
 Resume = Annotated[bool, Option("--resume", help="Let the reopened session's held messages go.")]
 Listen = Annotated[bool, Option("--listen", help="Take messages over HTTP on a loopback port.")]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import json
+import shlex
 import signal
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from midrun.cli import stdin
+from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.printer import Printer
 from midrun.cli.signals import first_signal
 from midrun.model import events
@@ -23,11 +25,13 @@ from midrun.model.tasks import in_background
 from midrun.model.text import one_line
 from midrun.model.validation import MAX_TEXT_CHARS
 from midrun.session.session import Session
-from midrun.views import questions, typed, wording
+from midrun.views import controls, questions, typed, wording
+from midrun.views.spending import spent
 
 _GRACE_SECONDS = 20
 _LINE_CHARS = MAX_TEXT_CHARS + 100
-_HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts. Also /to ID TEXT, /cancel, /stop, /resume, /retry."
+_HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts, and /help has the rest."
+_MORE_HELP = "/to ID TEXT, /yes [session|always], /no [REASON], /reply TEXT, /cancel, /stop, /resume, /retry"
 _NO_ONE_TO_APPROVE = "No one is there to approve it. Do not retry."
 _NO_ONE_TO_ANSWER = "No one is there to answer. Do not ask again: go on without it, and say what you assumed."
 _NO_RESULT = "No result will come, since no one is there to give one. Do not retry."
@@ -44,6 +48,7 @@ class PlainRun:
     base: Path = field(default_factory=Path.cwd)
     saved: bool = True
     """Whether the session can be reopened."""
+    choice: AgentChoice | None = None
 
     def __post_init__(self) -> None:
         if self.takes_lines:
@@ -54,6 +59,9 @@ class PlainRun:
         else:
             hints = ["Answer with `midrun approve`.", "Answer with `midrun reply`."] * self.listen
         self.printer = Printer(self.as_json, *hints)
+        self.printer.how_to_remember = "/yes {}" if self.takes_lines else "--remember {}" * self.listen
+        self._controls = self.choice.controls() if self.choice else controls.Controls()
+        self._over_budget = asyncio.Event()
         self._form = questions.Form()
         self._shown: set[str] = set()
         """The open approvals and questions that have been printed."""
@@ -72,6 +80,11 @@ class PlainRun:
                 await stack.enter_async_context(session)
                 following = session.events()
                 await session.check_runs_here()
+                if self.choice:
+                    await self.choice.configure(session)
+                    self._tell_set_up(self.choice)
+                if self.takes_lines:
+                    stack.enter_context(self._reading())
                 if self.as_json:
                     print(json.dumps({"type": "session", "id": session.id}), flush=True)
                 printing = asyncio.create_task(self._print(following))
@@ -89,33 +102,46 @@ class PlainRun:
                 await session.close(_GRACE_SECONDS if code == 128 + signal.SIGTERM else 0)
                 await printing
         if not self.as_json:
-            self.printer.note(f"{wording.tokens(status.usage)}" + f" · session {session.id}" * self.saved)
-        if (left := wording.left_over(status)) and self.saved:
+            self.printer.show(status.config)  # Its problems may have been reported before this process.
+            self.printer.note(spent(status.usage, status.config.budget) + f" · session {session.id}" * self.saved)
+        if self._over_budget.is_set() and self.saved:
+            self.printer.note(f"To go on: midrun run --session {session.id} --budget DOLLARS", "yellow")
+        elif (left := wording.left_over(status)) and self.saved:
             self.printer.note(f"It has {left}. To go on: midrun run --session {session.id} --resume", "yellow")
         return code or int(not self._answered)
 
+    def _tell_set_up(self, choice: AgentChoice) -> None:
+        if choice.agent:
+            return
+        if notice := choice.project.distrust_notice():
+            self.printer.problem(notice, " See `midrun trust`, or --trust.")
+        if (state := choice.sandbox_state()).startswith("no sandbox"):
+            self.printer.note(f"There is {state}.", "yellow")
+
+    def _reading(self) -> AbstractContextManager[None]:
+        loop = asyncio.get_running_loop()
+
+        def take(line: str | None) -> None:
+            self._room.acquire()
+            with suppress(RuntimeError):  # The run is over.
+                loop.call_soon_threadsafe(self._lines.put_nowait, line)
+
+        return stdin.following(take, _LINE_CHARS)
+
     async def _until_done(self, signalled: asyncio.Future[int], printing: asyncio.Task[None]) -> int:
-        if self.takes_lines:
-            loop = asyncio.get_running_loop()
-
-            def take(line: str | None) -> None:
-                self._room.acquire()
-                with suppress(RuntimeError):  # The run is over.
-                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
-
-            stdin.follow(take, _LINE_CHARS)
-            if stdin.is_terminal():
-                self.printer.note(_HELP)
-        working, troubled = asyncio.create_task(self._work()), asyncio.create_task(self._trouble.wait())
+        if self.takes_lines and stdin.is_terminal():
+            self.printer.note(_HELP)
+        working = asyncio.create_task(self._work())
+        halts = [asyncio.create_task(event.wait()) for event in (self._trouble, self._over_budget)]
         try:
-            ends: list[asyncio.Future[object]] = [working, signalled, troubled, printing]  # type: ignore[list-item]
+            ends: list[asyncio.Future[object]] = [working, signalled, *halts, printing]  # type: ignore[list-item]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             for task in (working, printing):
                 if task.done():
                     task.result()
         finally:
-            working.cancel()
-            troubled.cancel()
+            for each in (working, *halts):
+                each.cancel()
         if signalled.done():
             if signalled.result() == signal.SIGINT:
                 await self.session.stop()
@@ -124,7 +150,7 @@ class PlainRun:
             raise StoreError(
                 f"session {self.session.id} could not be saved. It goes on from its last save if reopened."
             )
-        return 0
+        return int(self._over_budget.is_set())
 
     async def _work(self) -> None:
         async with in_background(self._take_lines()):
@@ -172,13 +198,27 @@ class PlainRun:
             case typed.Command("yes" | "no" as answer, reason):
                 if not (approvals := (await session.status()).approvals):
                     raise InvalidMessageError("no approval is waiting")
-                await session.approve(approvals[0].id, answer == "yes", reason=reason or None)
+                if answer == "no":
+                    await session.approve(approvals[0].id, False, reason=reason or None)
+                elif (remember := reason.lower()) in ("session", "always"):
+                    await session.approve(approvals[0].id, remember="session" if remember == "session" else "always")
+                elif remember in ("", "once"):
+                    await session.approve(approvals[0].id)
+                else:
+                    raise InvalidMessageError("use /yes, /yes session or /yes always")
             case typed.Command("reply", text):
                 await self._reply(text)
             case typed.Command("cancel" | "stop" | "resume" | "retry" as name):
                 await getattr(session, name)()
             case typed.Command("help" | "?"):
-                self.printer.note(_HELP)
+                prompts = {name: prompt.description for name, prompt in self._controls.prompts().items()}
+                lines = [f"/{name} {text}" for name, text in (controls.COMMANDS | prompts).items()]
+                self.printer.note("\n".join([_HELP, _MORE_HELP, *lines]))
+            case typed.Command(name, argument) if name in controls.COMMANDS:
+                self.printer.note(await self._controls.run(session, name, argument), "none")
+            case typed.Command(name, argument) if prompt := self._controls.prompts().get(name):
+                content = await asyncio.to_thread(attach, prompt.filled(argument), self.base, self.printer)
+                await session.send(content, mode="follow_up")
             case typed.Command() as command:
                 raise typed.unknown(command)
 
@@ -221,13 +261,27 @@ class PlainRun:
         if self.takes_lines or self.listen:
             return
         with suppress(MidrunError):  # It has been settled meanwhile.
-            if isinstance(request, events.ApprovalRequested):
+            if request.tool == "budget" and request.call_id is None:
+                self._over_budget.set()
+            elif isinstance(request, events.ApprovalRequested):
                 await self.session.approve(request.id, False, reason=_NO_ONE_TO_APPROVE)
-                self.printer.note(f"refused {request.summary}: no one is here to approve it (see --yes)", "yellow")
+                hint = self._hint(request)
+                self.printer.note(f"refused {request.summary}: no one is here to approve it ({hint})", "yellow")
             else:
                 texts = [_NO_ONE_TO_ANSWER] * len(request.questions) or [_NO_RESULT]
                 await self.session.reply(request.id, questions.value(request, texts))
                 self.printer.note("told the model that no one is here to answer (see --listen)", "yellow")
+
+    def _hint(self, request: events.ApprovalRequested) -> str:
+        """What would have let it run."""
+        if request.tool == "exit_plan_mode":
+            return "the session stays in plan mode"
+        if request.args.get("outside_sandbox") is True:
+            allow = "".join(f"--allow {shlex.quote(rule)}, " for rule in request.rules)
+            return f"it would leave the sandbox: see {allow}--network or --no-sandbox"
+        if request.metadata.get("insists"):
+            return f"it asks even with --yes: {request.why}"
+        return "see --yes"
 
 
 def _open_requests(status: Status) -> list[_Request]:

@@ -7,6 +7,7 @@ import re
 import time
 
 from rich.console import Console
+from rich.text import Text
 
 from midrun.model import events
 from midrun.model.text import clip, one_line, printable
@@ -20,7 +21,12 @@ class Printer:
 
     def __init__(self, as_json: bool, how_to_approve: str = "", how_to_reply: str = "") -> None:
         self.how_to_approve, self.how_to_reply = how_to_approve, how_to_reply
+        self.how_to_remember = ""
+        """With `{}` for `session` or `always`."""
         self._as_json = as_json
+        self._thought = ""
+        self._problems: set[str] = set()
+        self._shown_diffs: set[str | None] = set()
         self._out, self._err = (
             Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
             for stderr in (False, True)
@@ -37,11 +43,28 @@ class Printer:
         self._end_line()
         self._err.print(printable(text), style=style)
 
+    def problem(self, text: str, remedy: str = "") -> None:
+        if text not in self._problems:
+            self._problems.add(text)
+            self.note(text + remedy, "yellow")
+
     def show(self, event: events.Event) -> None:
         if self._as_json:
             print(json.dumps(event.to_json()), flush=True)
             return
+        if self._thought and isinstance(event, events.TextDelta | events.ToolStarted | events.TurnEnded):
+            self._line(f"✻ thought: {one_line(self._thought, 100)}", "dim")
+            self._thought = ""
         match event:
+            case events.ThinkingDelta(text=text):
+                self._thought = (self._thought + text)[:1_000]
+            case events.Configured():
+                for text in event.problems.values():
+                    self.problem(text)
+            case events.Notice(text=text):
+                self._line(f"… {text}", "dim")
+            case events.TextDiscarded():
+                self._line("… that answer broke off, and is written anew", "dim")
             case events.TextDelta(text=text):
                 print(printable(text), end="", flush=True)
                 self._mid_line, self._wrote_text, self._last_tool = not text.endswith("\n"), True, None
@@ -53,13 +76,16 @@ class Printer:
                 self._last_tool = event.call_id
             case events.ToolEnded() if summary := self._tools.pop(event.call_id, None):
                 which = "" if self._last_tool == event.call_id else f"{summary}: "
-                output = one_line(re.sub(r"[=_-]{4,}", "", event.output), 100)
-                self._line(f"  {'└' if event.ok else '✗'} {which}{output}", "dim")
+                self._line(f"  {'└' if event.ok else '✗'} {which}{_gist(event.output)}", "dim")
+                if event.diff and event.call_id not in self._shown_diffs:
+                    self._diff(event.diff, 2 * _SHOWN_LINES)
+                self._shown_diffs.discard(event.call_id)
             case events.Waiting():
                 self._waiting = event
+                if event.on == "provider":
+                    self._line(f"… {event.summary}", "yellow")
             case events.ApprovalRequested():
-                details = "".join(f"\n{name}: {value}" for name, value in event.args.items())
-                self._line(f"? approve {event.tool} ({event.id}){details}\n{self.how_to_approve}".strip(), "yellow")
+                self._approval(event)
             case events.QuestionAsked():
                 first, *rest = questions.shown_whole(event)
                 heading, line_break, options = first.partition("\n")
@@ -83,6 +109,28 @@ class Printer:
                 self._line(f"… {event.missed} events were missed", "yellow")
             case events.StoreTrouble():
                 self.note(f"midrun: {event.error}", "red")
+
+    def _approval(self, asked: events.ApprovalRequested) -> None:
+        details = "" if asked.diff else "".join(f"\n{name}: {value}" for name, value in asked.args.items())
+        self._line(f"? approve {asked.tool} ({asked.id}){details}", "yellow")
+        if asked.diff:
+            self._diff(asked.diff)
+            self._shown_diffs.add(asked.call_id)
+        hints = [asked.why, self.how_to_approve]
+        if asked.rules and self.how_to_remember:
+            ways = " or ".join(map(self.how_to_remember.format, ("session", "always")))
+            hints.append(f"{ways} also allows {', '.join(asked.rules)}")
+        for hint in filter(None, hints):
+            self._line(f"  {hint}", "yellow")
+
+    def _diff(self, diff: str, limit: int | None = None) -> None:
+        lines = printable(diff).removesuffix("\n").split("\n")
+        text = Text()
+        for line in lines[:limit]:
+            text.append(f"    {line}\n", {"+": "green", "-": "red"}.get(line[:1], "dim"))
+        if limit and len(lines) > limit:
+            text.append(f"    … {len(lines) - limit} more lines\n", "dim")
+        self._out.print(text, end="")
 
     def _message(self, message: events.MessageChanged) -> None:
         before = self._states.pop(message.id, None)
@@ -124,3 +172,13 @@ class Printer:
         if self._mid_line:
             print(flush=True)
             self._mid_line = False
+
+
+def _gist(output: str) -> str:
+    """A result in a line: how a command ended, or how anything else begins."""
+    words = " ".join(re.sub(r"[=_-]{4,}", "", output).split())
+    return (
+        printable(f"…{words[-99:]}")
+        if len(words) > 100 and re.search(r"exit code -?\d+\Z", words)
+        else one_line(words, 100)
+    )

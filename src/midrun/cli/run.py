@@ -27,6 +27,14 @@ def run(
     deps: options.Deps = None,
     agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    auto: options.Auto = False,
+    allow: options.Allow = None,
+    plan: options.Plan = False,
+    sandbox: options.Sandbox = None,
+    network: options.Network = False,
+    trust: options.Trust = False,
+    thinking: options.Thinking = None,
+    budget: options.Budget = None,
     answer_timeout: options.AnswerTimeout = None,
     steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
     listen: options.Listen = False,
@@ -42,9 +50,23 @@ def run(
     A line is a steer, /then TEXT a follow-up and /now TEXT an interrupt. Without --steer-stdin, piped input is
     part of the prompt. It ends when the agent is idle or, with --listen, on Ctrl+C.
     """
-    choice = AgentChoice(model, base_url, agent, deps, yes)
+    choice = AgentChoice(
+        model,
+        base_url,
+        agent,
+        deps,
+        yes,
+        thinking=thinking,
+        budget=budget,
+        plan=plan,
+        auto=auto,
+        allow=allow,
+        sandbox=sandbox,
+        network=network,
+        trust=trust,
+    )
     piped = "" if steer_stdin or stdin.is_terminal() else stdin.read_all()
-    content = _prompt(" ".join(prompt or ()).strip(), piped)
+    content = _prompt(choice.controls().expanded(" ".join(prompt or ()).strip()), piped)
     if content is None and not (listen or latest or session):
         raise InvalidMessageError('give a prompt, as in: midrun run "fix the failing test"')
     session_id = asyncio.run(storage.session_id(store, session, latest))
@@ -60,7 +82,7 @@ def run(
         answer_timeout=answer_timeout,
     )
     takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
-    plain = PlainRun(opened, as_json, takes_lines, listen, saved=store != "memory")
+    plain = PlainRun(opened, as_json, takes_lines, listen, saved=store != "memory", choice=choice)
     raise Exit(asyncio.run(plain.run(content, resume=resume)))
 
 

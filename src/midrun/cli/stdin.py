@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from midrun.model.errors import InvalidMessageError, MessageTooLargeError
 from midrun.model.validation import MAX_TEXT_CHARS
@@ -38,6 +38,16 @@ def read_all() -> str:
     if len(text) > MAX_TEXT_CHARS:
         raise MessageTooLargeError(f"standard input is more than {MAX_TEXT_CHARS:,} characters")
     return text.rstrip()
+
+
+def following(take: Callable[[str | None], object], limit: int) -> AbstractContextManager[None]:
+    """`follow`, but that on a terminal a paste is one line, however long it is."""
+    if is_terminal() and sys.platform != "win32":
+        from midrun.cli import keyboard
+
+        return keyboard.following(take, limit)
+    follow(take, limit)
+    return nullcontext()
 
 
 def follow(take: Callable[[str | None], object], limit: int) -> None:

@@ -30,6 +30,7 @@ ASKS = "midrun_asks"
 
 _EDITING = ("write_file", "edit_file")
 _READING = ("read_file", "grep", "list_files")
+_SEVERITY = ("run", "ask", "refuse")
 _OWN_COMMANDS = ("midrun trust", "midrun permissions", "midrun approve")
 
 
@@ -59,7 +60,7 @@ class Guard(AbstractCapability[Any]):
         config, diff = await choices.current(), None
         verdict = self.policy.for_tool(tool_def.name, config, asks=bool((tool_def.metadata or {}).get(ASKS)))
         specific = await self._judge(ctx, call, tool_def, args, config)
-        verdict = max(verdict, specific, key=lambda each: ("run", "ask", "refuse").index(each.does))
+        verdict = max(verdict, specific, key=lambda each: (_SEVERITY.index(each.does), each.insists))
         if verdict.does == "refuse":
             raise SkipToolExecution(ToolDenied(f"This call did not run. {verdict.why} Do not retry it."))
         answer = ctx.tool_call_metadata if ctx.tool_call_approved and isinstance(ctx.tool_call_metadata, dict) else {}
@@ -69,7 +70,8 @@ class Guard(AbstractCapability[Any]):
         if tool_def.name in _EDITING:
             diff = await self._preview(ctx, args, needed=must_ask or bool(answer.get("diff")))
         if must_ask:
-            raise ApprovalRequired(metadata={"why": verdict.why, "rules": verdict.rules, "diff": diff})
+            told = {"why": verdict.why, "rules": verdict.rules, "insists": verdict.insists, "diff": diff}
+            raise ApprovalRequired(metadata={name: value for name, value in told.items() if value})
         if diff:
             if answer.get("diff") and edits.changed_lines(diff) != edits.changed_lines(answer["diff"]):
                 raise ToolFailed("The file changed after this edit was shown, so it was not made. Read it again.")
@@ -129,7 +131,7 @@ class Guard(AbstractCapability[Any]):
             return Verdict("refuse", "A rule denies it.")
         except ApprovalRequired as asked:
             why = (asked.metadata or {}).get("permissions", {}).get("reason", "A rule says to ask.")
-            return Verdict("ask", f"{why} It would run outside the sandbox." if leaves else why)
+            return Verdict("ask", f"{why} It would run outside the sandbox." if leaves else why, insists=True)
         return None
 
     async def _preview(self, ctx: RunContext[Any], args: dict[str, Any], *, needed: bool) -> str | None:

@@ -21,7 +21,7 @@ _INSTRUCTIONS = (
     "approve."
 )
 # These set other sessions to work, or take in their files.
-_SETS_TO_WORK = ("spawn_team", "assign_task", "message_teammate", "fork_run", "merge_or_select")
+_SETS_TO_WORK = ("spawn_team", "assign_task", "add_team_task", "message_teammate", "fork_run", "merge_or_select")
 
 
 class PlanMode(PlanModeGuard[Any]):

@@ -32,6 +32,8 @@ class Verdict:
     why: str | None = None
     rules: list[str] = field(default_factory=list)
     """Those that would let it run unasked next time."""
+    insists: bool = False
+    """Whether it asks whatever is allowed."""
 
 
 RUN = Verdict("run")
@@ -127,7 +129,7 @@ class Policy:
 
         if has("deny"):
             return Verdict("refuse", "A rule denies it.")
-        return Verdict("ask", "A rule says to ask.") if has("ask") else None
+        return Verdict("ask", "A rule says to ask.", insists=True) if has("ask") else None
 
     def _reads(self, program: Program, root: Path) -> bool:
         return self.project is not None and only_reads(program, root, trusted=self.project.trusted)

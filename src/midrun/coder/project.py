@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from midrun.coder import folders
 from midrun.coder.settings import PROJECT_FILE, Settings, merged, read, user_file, user_folder
@@ -23,9 +25,11 @@ class Project:
     Args:
         folder: Where the agent works.
         trust: Trust it for now, without a record.
+        overrides: Settings that win over both files.
     """
 
-    def __init__(self, folder: Path, *, trust: bool = False) -> None:
+    def __init__(self, folder: Path, *, trust: bool = False, overrides: Mapping[str, Any] | None = None) -> None:
+        self._overrides = overrides or {}
         self.folder = folder.resolve()
         self._own_settings, self.mcp_servers = read(self.folder / PROJECT_FILE), read(self.folder / MCP_FILE)
         self._digest = hashlib.sha256(repr((self._own_settings, self.mcp_servers)).encode()).hexdigest()
@@ -79,4 +83,5 @@ class Project:
 
     def _settings(self, trusted: bool) -> Settings:
         users = merged(Settings(), user_file(), read(user_file()))
-        return merged(users, self.folder / PROJECT_FILE, self._own_settings) if trusted else users
+        both = merged(users, self.folder / PROJECT_FILE, self._own_settings) if trusted else users
+        return replace(both, **self._overrides)

@@ -101,8 +101,9 @@ def _prefix_length(words: tuple[str, ...]) -> int:
     if _NO_PREFIX.fullmatch(name) or _NO_PREFIX.fullmatch(" ".join([name, *rest[:1]])):
         return 0
     if _INTERPRETER.fullmatch(name):
-        if rest[:1] == ("-m",):
-            return (length := _prefix_length(rest[1:])) and 2 + length
+        flags = next((number for number, word in enumerate(rest) if word not in ("-B", "-u", "-I", "-O")), 0)
+        if rest[flags : flags + 1] == ("-m",):
+            return (length := _prefix_length(rest[flags + 1 :])) and 2 + flags + length
         return 2 if rest and not rest[0].startswith("-") else 0
     if not _HAS_SUBCOMMANDS.fullmatch(name):
         return 1

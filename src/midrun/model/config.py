@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -73,3 +74,10 @@ def checked_remember(approved: bool, remember: Remember | None) -> Remember | No
     if remember is None or (approved and remember in ("session", "always")):
         return remember
     raise InvalidMessageError("remember is session or always, and goes only with an approval")
+
+
+def amount(text: str) -> float:
+    """Dollars as typed, such as `5`, `$2.50` or `.5`."""
+    if not (number := re.fullmatch(r"\$?\s*(\d{1,8}\.?\d*|\.\d+)\s*\$?", text.strip())) or not float(number[1]):
+        raise InvalidMessageError(f"a budget is a number of dollars above 0, such as 2.50, not {text!r}")
+    return float(number[1])

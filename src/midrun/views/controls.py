@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from midrun.coder import prompts
-from midrun.model.config import THINKING_LEVELS, dollars
+from midrun.model.config import THINKING_LEVELS, amount, dollars
 from midrun.model.errors import InvalidMessageError
 from midrun.views import export
 from midrun.views.spending import spent
@@ -54,6 +54,12 @@ class Controls:
         """The prompt files, by name. A view's own commands, and those here, come first."""
         found = prompts.find(self.project.prompt_folders()) if self.project else {}
         return {name: prompt for name, prompt in found.items() if name not in COMMANDS}
+
+    def expanded(self, text: str) -> str:
+        """The text of the prompt file that `text` names as a command, or else `text`."""
+        command = re.fullmatch(r"/(\S+)\s*(.*)", text, re.DOTALL)
+        prompt = command and self.prompts().get(command[1].lower())
+        return prompt.filled(command[2]) if command and prompt else text
 
     async def run(self, session: SessionAPI, name: str, argument: str = "") -> str:
         """Carry out one of `COMMANDS`, and return what to tell the user. A `MidrunError` means nothing changed."""
@@ -162,10 +168,3 @@ def listed_rules(project: Project) -> list[str]:
         f"{verdict:13} {rule}" for verdict in ("allow", "ask", "deny") for rule in getattr(project.settings, verdict)
     ]
     return [f"always        {rule}" for rule in project.always_allowed()] + written
-
-
-def amount(text: str) -> float:
-    """Dollars as typed, such as `5`, `$2.50` or `.5`."""
-    if not (number := re.fullmatch(r"\$?\s*(\d{1,8}\.?\d*|\.\d+)\s*\$?", text.strip())) or not float(number[1]):
-        raise InvalidMessageError(f"a budget is a number of dollars above 0, such as 2.50, not {text!r}")
-    return float(number[1])
