@@ -1,0 +1,1 @@
+"""Commands whose lines steer a session."""

@@ -1,0 +1,1 @@
+"""Messages at a time, after a delay, or on a cron line."""

@@ -1,0 +1,55 @@
+"""Messages that a session is sent later."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from midrun.model.message import Mode
+from midrun.model.schedule import Schedule
+from midrun.session.api import SessionAPI
+from midrun.views.http.bodies import Body, Reply
+from midrun.views.http.routing import Router
+
+router = Router()
+
+
+class NewSchedule(Body):
+    """Give one of `at`, `after`, `cron` and `every`. Only `every` may go with `at` or `after`."""
+
+    text: str
+    at: str | float | None = None
+    """ISO 8601, a time of day such as `09:00`, or Unix time."""
+    after: float | None = None
+    """Seconds from now."""
+    cron: str | None = None
+    every: float | None = None
+    """Seconds between times."""
+    max_fires: int | None = None
+    timezone: str | None = None
+    """Such as `Europe/Warsaw`. `cron` is in UTC without it, and an `at` with no offset needs it."""
+    mode: Mode = "auto"
+    metadata: dict[str, Any] | None = None
+    key: str | None = None
+    """A repeat with the same key gives the first schedule."""
+
+
+class ScheduleList(Reply):
+    schedules: list[Schedule]
+
+
+@router.post("/schedules", "send", Schedule, status=201, needs_session=False)
+async def schedule(session: SessionAPI, body: NewSchedule) -> dict[str, Any]:
+    """Have a message sent at a time, after a delay, or again and again."""
+    return vars(await session.schedule(**vars(body)))
+
+
+@router.get("/schedules", "read", ScheduleList)
+async def schedules(session: SessionAPI) -> dict[str, Any]:
+    """List the schedules that are yet to fire, soonest first."""
+    return {"schedules": list(map(vars, await session.schedules()))}
+
+
+@router.delete("/schedules/{id}", "control", Schedule)
+async def cancel_schedule(session: SessionAPI, id: str) -> dict[str, Any]:
+    """End a schedule."""
+    return vars(await session.cancel_schedule(id))
