@@ -1,0 +1,42 @@
+"""What the tools of teams and of peers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any
+
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.toolsets import FunctionToolset
+
+from midrun.delivery.calls import Place, current_call, running_call, running_session
+from midrun.features.teams import limits
+from midrun.model.errors import MidrunError
+
+Tool = Callable[..., Awaitable[str]]
+
+
+def own_place() -> Place | None:
+    """The session whose own run this is. A plain run has none, and a subagent does not speak for its parent."""
+    return running_session.get() if running_call.get() is None else None
+
+
+def toolset(id: str, *tools: Tool) -> FunctionToolset[Any]:
+    """Calls run in the order they were written, so that a task can depend on the one before it."""
+    return FunctionToolset([_refusing(tool) for tool in tools], id=id, sequential=True)
+
+
+def _refusing(tool: Tool) -> Tool:
+    """A refusal goes to the model, and does not end the turn."""
+
+    @wraps(tool)
+    async def refusing(*args: Any, **kwargs: Any) -> str:
+        try:
+            return await tool(*args, **kwargs)
+        except MidrunError as error:
+            if isinstance(error, limits.LimitError):
+                call = current_call()
+                await call.store.transact(call.session, limits.announce, str(error))
+            raise ToolFailed(f"Not done: {error}.") from None
+
+    return refusing

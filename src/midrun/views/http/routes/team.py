@@ -1,0 +1,31 @@
+"""The team that a session leads. Each member is a session, with the usual routes under its own id."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from midrun.model.team import Team
+from midrun.session.api import SessionAPI
+from midrun.views.http.bodies import DONE, Done, Reply
+from midrun.views.http.routing import Router
+
+router = Router()
+
+
+class LedTeam(Reply):
+    team: Team | None
+
+
+@router.get("/team", "read", LedTeam)
+async def team(session: SessionAPI) -> dict[str, Any]:
+    """List the members and tasks of the team that the session leads."""
+    led = await session.team()
+    return {"team": led and asdict(led)}
+
+
+@router.delete("/team", "control", Done)
+async def dissolve_team(session: SessionAPI) -> dict[str, Any]:
+    """Dismiss the team's members, and drop its task list."""
+    await session.dissolve_team()
+    return DONE

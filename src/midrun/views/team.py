@@ -1,0 +1,24 @@
+"""A team in words. Every line is safe to print."""
+
+from __future__ import annotations
+
+from midrun.model.team import Teammate, TeamTask
+from midrun.model.text import one_line
+
+
+def member_line(member: Teammate) -> str:
+    status = member.status
+    doing = status.error if member.state == "failed" else status.waiting and status.waiting.summary
+    counts = [f"{count} {word}" for count, word in ((status.queued, "unread"), (status.held, "held")) if count]
+    state = member.state + f": {one_line(doing or '', 60)}" * bool(doing)
+    return f"{member.name} ({one_line(member.role, 30)})  {', '.join([state, *counts])}"
+
+
+def task_line(task: TeamTask) -> str:
+    state = {
+        "blocked": f"after {', '.join(map(str, task.depends_on))}",
+        "ready": "ready",
+        "claimed": f"{task.owner} has it",
+        "done": f"done by {task.owner}",
+    }[task.state]
+    return f"{task.id}. {one_line(task.description, 60)}  ({state})"
