@@ -1,4 +1,8 @@
+from contextlib import AsyncExitStack
+
 import pytest
+
+from midrun import SessionPool
 
 
 @pytest.fixture(autouse=True)
@@ -15,3 +19,9 @@ def folder(tmp_path):
     made = tmp_path.resolve() / "it's my prôject"
     made.mkdir()
     return made
+
+
+@pytest.fixture
+async def open_pool():
+    async with AsyncExitStack() as stack:
+        yield lambda agent, store=None, **options: stack.enter_async_context(SessionPool(agent, store=store, **options))

@@ -17,7 +17,7 @@ def put(folder, files):
             file.write_bytes(text if isinstance(text, bytes) else text.encode())
 
 
-def contents(folder, skip=(".git", ".midrun")):
+def contents(folder, skip=(".git", ".midrun", ".pydantic-ai-harness")):
     """Every file's bytes, link's target and mode."""
     found = {}
     for parent, folders, files in os.walk(folder):

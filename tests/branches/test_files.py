@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midrun.model.branches import FilesError
+from midrun.model.errors import FilesError
 from midrun.workspace import cleanup, restore, scan
 from midrun.workspace.track import Track
 from tests.branches.folders import contents, git, git_state, put, repository, texts
@@ -20,15 +20,20 @@ from tests.branches.folders import contents, git, git_state, put, repository, te
 
 @contextmanager
 def agent_works(track):
-    track.begin_work()
+    track.observe(working=True)
     yield
-    track.end_work()
+    track.observe(worked=True)
 
 
 def rewind(track, mark, **options):
     prepared = track.prepare_rewind(mark, **options)
     assert track.finish(prepared.id) == []
     return prepared
+
+
+def copy_of(track, snapshot):
+    track.fill(copy := track.copy(), snapshot)
+    return copy
 
 
 def paths(notes):
@@ -44,7 +49,7 @@ def test_links_modes_and_odd_names_come_back_and_the_rewind_can_be_undone(folder
     (folder / "link").symlink_to("run")
     (folder / "dangling").symlink_to("/no/such/./place")
     track = Track.of(folder)
-    mark, before = track.mark(), contents(folder)
+    mark, before = track.observe(keep=True), contents(folder)
     with agent_works(track):
         put(folder, dict.fromkeys(set(odd) - {"sub/.git/HEAD"}, "changed") | {"secret": None, "was file": None})
         shutil.rmtree(folder / "was dir")
@@ -64,10 +69,10 @@ def test_links_modes_and_odd_names_come_back_and_the_rewind_can_be_undone(folder
 def test_the_repository_is_not_touched_and_ignored_files_come_back(folder):
     repository(folder)
     track, state, before = Track.of(folder), git_state(folder), contents(folder)
-    mark = track.mark()
+    mark = track.observe(keep=True)
     with agent_works(track):
         put(folder, {".env": "KEY=2\n", "notes é.txt": None, "staged.txt": "gone\n"})
-    track.copy(track.mark().snapshot)
+    copy_of(track, track.observe(keep=True).snapshot)
     rewind(track, mark)
     assert (contents(folder), git_state(folder)) == (before, state)
 
@@ -75,7 +80,7 @@ def test_the_repository_is_not_touched_and_ignored_files_come_back(folder):
 def test_the_users_changes_are_kept_or_are_named_conflicts(folder):
     put(folder, {"both": "0", "agent": "0", "user": "0"})
     track = Track.of(folder)
-    mark = track.mark()
+    mark = track.observe(keep=True)
     put(folder, {"user": "mine"})
     with agent_works(track):
         put(folder, {"both": "1", "agent": "1", "made/by agent": "1"})
@@ -92,8 +97,8 @@ def test_the_users_changes_are_kept_or_are_named_conflicts(folder):
 
 def test_changes_around_a_killed_tool_are_conflicts(folder):
     track = Track.of(folder)
-    mark = track.mark()
-    track.begin_work()
+    mark = track.observe(keep=True)
+    track.observe(working=True)
     put(folder, {"whose": "?"})
     assert paths(track.prepare_rewind(mark).conflicts) == ["whose"]
 
@@ -102,19 +107,19 @@ def test_a_change_that_keeps_size_and_time_is_seen(folder, monkeypatch):
     monkeypatch.setattr(scan, "_COARSEST_CLOCK_NS", 0)
     put(folder, {"a": "1", "b/c": "1"})
     track, stat = Track.of(folder), (folder / "a").stat()
-    first = track.mark()
-    assert track.mark().snapshot == first.snapshot
+    first = track.observe(keep=True)
+    assert track.observe(keep=True).snapshot == first.snapshot
     while (folder / "a").stat().st_ctime_ns == stat.st_ctime_ns:
         put(folder, {"a": "2"})
     os.utime(folder / "a", ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert paths(track.diff(first.snapshot)) == ["a"]
+    assert paths(track.compared_with(first.snapshot)[0]) == ["a"]
 
 
 def test_nothing_is_written_through_a_link(folder, tmp_path):
     put(folder, {"d/f": "0"})
     put(tmp_path, {"elsewhere/f": "1"})
     track = Track.of(folder)
-    mark = track.mark()
+    mark = track.observe(keep=True)
     with agent_works(track):
         put(folder, {"d/f": "1"})
     prepared = track.prepare_rewind(mark)
@@ -133,7 +138,7 @@ class Killed(BaseException):
 def test_a_restore_that_is_cut_short_is_finished_once_and_spares_later_edits(folder, monkeypatch, writes):
     put(folder, {"a": "0", "b": "0", "c/d": "0", "z": "0"})
     track = Track.of(folder)
-    mark = track.mark()
+    mark = track.observe(keep=True)
     with agent_works(track):
         shutil.rmtree(folder / "c")
         put(folder, {"a": "1", "b": None, "c": "1", "e": "1", "z": "1"})
@@ -160,12 +165,12 @@ def test_what_is_left_out_is_named_and_never_deleted(folder, monkeypatch):
     put(folder, {"big": "x" * 101, "grows": "x", "node_modules/a/b": "1", "env/pyvenv.cfg": "", "env/lib": "1"})
     os.mkfifo(folder / "pipe")
     track = Track.of(folder)
-    mark = track.mark()
-    assert paths(track.left_out(mark.snapshot)) == ["big", "env", "node_modules", "pipe"]
+    mark = track.observe(keep=True)
+    assert paths(track.compared_with(mark.snapshot)[1]) == ["big", "env", "node_modules", "pipe"]
     with agent_works(track):
         put(folder, {"big": "y" * 102, "grows": "x" * 101, "new big": "x" * 101, "node_modules/a/b": "2"})
     after = contents(folder)
-    assert paths(rewind(track, mark).left) == ["big", "grows", "new big"]
+    assert paths(rewind(track, mark).left) == ["big", "grows", "new big", "env", "node_modules", "pipe"]
     assert contents(folder) == after
 
 
@@ -173,23 +178,23 @@ def test_a_large_folder_does_without_what_git_ignores_and_a_larger_one_is_refuse
     monkeypatch.setattr(scan, "MAX_FILES", 10)
     put(folder, {f"build/{n}": "" for n in range(20)} | {".gitignore": "build\n", "a": "a"})
     with pytest.raises(FilesError, match="more than 10 files"):
-        Track.of(folder).mark()
+        Track.of(folder).observe(keep=True)
     git(folder, "init", "-q")
     track = Track.of(folder)
-    assert paths(track.left_out(track.mark().snapshot)) == ["build"]
+    assert paths(track.compared_with(track.observe().snapshot)[1]) == ["build"]
 
 
 def test_a_copy_has_a_repository_and_inner_links_of_its_own(folder, monkeypatch):
     repository(folder)
     (folder / "absolute").symlink_to(folder / "app.py")
     track, state = Track.of(folder), git_state(folder)
-    base = track.mark().snapshot
+    base = track.observe(keep=True).snapshot
     with monkeypatch.context() as in_a_hook:
         in_a_hook.setenv("GIT_INDEX_FILE", str(folder / ".git/index"))
-        copy = track.copy(base)
+        copy = copy_of(track, base)
     assert texts(copy.folder) == texts(folder)
     assert Path(copy.folder, "absolute").readlink() == Path(copy.folder, "app.py")
-    assert copy.diff(base) == []
+    assert copy.compared_with(base)[0] == []
     assert " M staged.txt" in git(copy.folder, "status", "--short")
     git(copy.folder, "commit", "-qam", "In the fork")
     assert (git(copy.folder, "remote"), git_state(folder)) == ("", state)
@@ -203,8 +208,8 @@ def test_a_merge_goes_three_ways(folder):
     lines = "1\r\n2\r\n3\r\n4\r\n5\r\n"
     put(folder, {"apart": lines, "same line": lines, "theirs": "0", "ours": "0", "gone": "0", "blob": b"\0a\nb\nc\n"})
     track = Track.of(folder)
-    base = track.mark().snapshot
-    copy = track.copy(base)
+    base = track.observe(keep=True).snapshot
+    copy = copy_of(track, base)
     put(folder, {"apart": lines.replace("1", "a"), "same line": "ours", "ours": "1", "gone": "1", "twin": "same"})
     put(folder, {"blob": b"\0A\nb\nc\n"})
     put(copy.folder, {"apart": lines.replace("5", "e"), "same line": "theirs", "theirs": "1", "gone": None})
@@ -227,8 +232,8 @@ def test_all_but_merging_within_a_file_works_without_git(folder, monkeypatch):
     put(folder, {"a": "1\n2\n3\n4\n5\n", ".git/HEAD": ""})
     monkeypatch.setenv("PATH", "")
     track = Track.of(folder)
-    base = track.mark().snapshot
-    copy = track.copy(base)
+    base = track.observe(keep=True).snapshot
+    copy = copy_of(track, base)
     put(folder, {"a": "x\n2\n3\n4\n5\n"})
     put(copy.folder, {"a": "1\n2\n3\n4\ny\n", "b": "b"})
     prepared = track.prepare_merge(copy, base)
@@ -240,10 +245,10 @@ def test_patches_are_ones_that_git_applies(folder, tmp_path):
     put(folder, {"long": long, "bare": "a\nb", "gone": "x\n", "crlf": "a\r\nb\x0c\r\n"})
     shutil.copytree(folder, tmp_path / "old")
     track = Track.of(folder)
-    base = track.mark().snapshot
+    base = track.observe(keep=True).snapshot
     edits = {"long": long.replace("\n4000\n", "\nx\n").replace("\n4100\n", "\n"), "bare": "a\nc", "gone": None}
     put(folder, edits | {"new/file": "n\n", "crlf": "z\r\nb\x0c\r\n"})
-    patch = "".join(change.patch for change in track.diff(base))
+    patch = "".join(change.patch for change in track.compared_with(base)[0])
     subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path / "old", check=True, capture_output=True)
     assert texts(tmp_path / "old") == texts(folder)
 
@@ -252,18 +257,18 @@ def test_old_snapshots_and_copies_are_cleaned_up(folder, tmp_path, monkeypatch):
     put(folder, {"a": os.urandom(500_000), "stays": "s"})
     put(tmp_path, {"disused/a": "a"})
     track, disused = Track.of(folder), Track.of(tmp_path / "disused")
-    old = track.mark()
-    disused.mark()
-    copy = track.copy(old.snapshot)
+    old = track.observe(keep=True)
+    disused.observe(keep=True)
+    copy = copy_of(track, old.snapshot)
     with agent_works(track):
         put(folder, {"a": "small"})
     start = time.time()
     monkeypatch.setattr(time, "time", lambda: start + 20 * 86_400)
-    recent = track.mark()
+    recent = track.observe(keep=True)
     with agent_works(track):
         put(folder, {"a": "later"})
     monkeypatch.setattr(time, "time", lambda: start + (cleanup.KEEP_DAYS + 1) * 86_400)
-    track.mark()
+    track.observe(keep=True)
 
     assert not Path(copy.folder).exists()
     assert not Path(disused.place).exists()
@@ -276,7 +281,7 @@ def test_old_snapshots_and_copies_are_cleaned_up(folder, tmp_path, monkeypatch):
 
 def test_damaged_snapshots_give_a_clear_error(folder):
     track = Track.of(folder)
-    mark = track.mark()
+    mark = track.observe(keep=True)
     Path(track.place, "snapshots.db").write_bytes(b"not a database" * 100)
     with pytest.raises(FilesError, match="cannot keep snapshots"):
         track.prepare_rewind(mark)
@@ -307,7 +312,7 @@ def test_any_tree_can_be_rewound_to_any_other_and_back(tmp_path, first, second):
     folder = Path(tempfile.mkdtemp(dir=tmp_path))
     _lay_out(folder, first)
     track = Track.of(folder)
-    mark, before = track.mark(), contents(folder)
+    mark, before = track.observe(keep=True), contents(folder)
     with agent_works(track):
         _lay_out(folder, second)
     after = contents(folder)

@@ -45,7 +45,8 @@ def tidy(vault: Vault, place: Path, before: float) -> None:
 
     needed: set[str] = set()
     walked: set[str] = set()
-    pending = [*tracks.values(), *(id for (id,) in db.execute("SELECT snapshot FROM kept"))]
+    kept = db.execute("SELECT snapshot FROM kept UNION SELECT base FROM tracks")
+    pending = [*tracks.values(), *(id for (id,) in kept if id)]
     while pending:
         if (id := pending.pop()) not in walked:
             walked.add(id)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from midrun.model.branches import FileNote
 from midrun.workspace import git
-from midrun.workspace.trees import Steps, difference, entry_at, is_kind, listing_at, shown
+from midrun.workspace.trees import Steps, difference, entry_at, is_kind, listing_at, only_left_out, shown
 from midrun.workspace.vault import Entry, Vault
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ def merge(vault: Vault, now: str, base: str, theirs: str, overwrite: bool) -> Pl
     plan = Plan()
     for path, (was, wanted) in difference(vault, base, theirs).items():
         present = entry_at(vault, now, path)
-        if present == wanted or (is_kind(was, "out") and wanted is None):  # A copy never had what was left out.
+        if present == wanted or only_left_out(was, wanted):
             continue
         if why := _why_out(was, present, wanted):
             plan.left.append(FileNote(shown(path), why))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 
-from midrun.model.branches import FilesError
+from midrun.model.errors import FilesError
 from midrun.model.folder import FOLDER
 from midrun.workspace import git
 from midrun.workspace.vault import Entry, Vault, home

@@ -8,13 +8,14 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from midrun.model.branches import FileChange, FileNote, FilesError
+from midrun.model.branches import FileChange, FileNote
+from midrun.model.errors import FilesError
 from midrun.model.message import new_id
 from midrun.workspace import cleanup, git, patches, plans, restore, scan, trees
 from midrun.workspace.vault import DATABASE, Entry, Vault, open_vault, place_for
@@ -69,45 +70,47 @@ class Track:
         """Whether this machine has the folder and its snapshots."""
         return Path(self.place, DATABASE).exists() and Path(self.folder).is_dir()
 
-    def mark(self, *, running: bool = False) -> Mark:
-        """Snapshot the folder, and keep that. While `running` tools, the answer is the files from before they began."""
+    def observe(self, *, worked: bool = False, working: bool = False, keep: bool = False) -> Mark:
+        """Snapshot the folder, from within a turn.
+
+        Args:
+            worked: The agent has run tools since the last time, so the changes are its own.
+            working: It is about to run tools, or still does.
+            keep: A checkpoint is to name this snapshot.
+        """
         with open_vault(Path(self.place)) as vault:
+            state = self._observe(vault, by=["agent"] if worked else [], working=working)
+            if keep:
+                self._keep(vault, state)
+                cleanup.tidy_if_due(vault, Path(self.place))
+            return Mark(state.snapshot, state.tick)
+
+    def present(self, *, running: bool = False, before_tools: bool = False) -> Mark:
+        """Snapshot the folder from outside a turn, and keep that. `before_tools` leaves out what running ones did."""
+        with open_vault(Path(self.place)) if Path(self.folder).is_dir() else self._open() as vault:
             state = self._state(vault)
-            if not (running and state and state.working):
-                state = self._observe(vault)
-            mark = self._keep(vault, state)
-            cleanup.tidy_if_due(vault, Path(self.place))
-            return mark
+            return self._keep(vault, state if before_tools and state and state.working else self._look(vault, running))
 
-    def begin_work(self) -> None:
-        """The agent is about to run tools."""
-        with open_vault(Path(self.place)) as vault:
-            self._observe(vault, working=True)
-
-    def end_work(self) -> None:
-        """The agent's tools have all ended."""
-        with open_vault(Path(self.place)) as vault:
-            self._observe(vault, by=["agent"])
-
-    def left_out(self, snapshot: str) -> list[FileNote]:
-        with self._open() as vault:
-            return list(trees.left_out(vault, snapshot))
-
-    def diff(self, since: str) -> list[FileChange]:
-        """How the folder now differs from a snapshot."""
-        with self._open() as vault:
-            steps = trees.difference(vault, since, scan.snapshot(vault, self.folder))
-            if self.is_copy:  # It never had what was left out.
-                steps = {path: step for path, step in steps.items() if step[1] or not trees.is_kind(step[0], "out")}
-            return patches.describe(vault, steps)
+    def compared_with(self, snapshot: str) -> tuple[list[FileChange], list[FileNote]]:
+        """How the folder now differs from a snapshot, and what that left out."""
+        try:
+            with self._open() as vault:
+                steps = trees.difference(vault, snapshot, scan.snapshot(vault, self.folder))
+                shown = {path: step for path, step in steps.items() if not trees.only_left_out(*step)}
+                return patches.describe(vault, shown), list(trees.left_out(vault, snapshot))
+        except FilesError as error:
+            return [], [FileNote(".", str(error))]
 
     def prepare_rewind(self, to: Mark, *, overwrite: bool = False, running: bool = False) -> Prepared:
         with self._open() as vault:
-            if not vault.db.execute("SELECT 1 FROM kept WHERE snapshot = ?", (to.snapshot,)).fetchone():
-                raise FilesError(f"the snapshot of the files was cleaned up after {cleanup.KEEP_DAYS} days")
+            self._keep_longer(vault, to.snapshot)
             now = self._look(vault, running)
             agent, user = self._touched(vault, "agent", to.tick), self._touched(vault, "user", to.tick)
-            return self._prepare(vault, now, plans.rewind(vault, now.snapshot, to.snapshot, agent, user, overwrite))
+            plan = plans.rewind(vault, now.snapshot, to.snapshot, agent, user, overwrite)
+            named = {note.path for note in plan.left}
+            out = [note for note in trees.left_out(vault, to.snapshot) if note.path not in named]
+            plan.left += [FileNote(note.path, f"not snapshotted: {note.reason}") for note in out]
+            return self._prepare(vault, now, plan)
 
     def prepare_merge(self, fork: Track, base: str, *, overwrite: bool = False, running: bool = False) -> Prepared:
         with self._open() as vault:
@@ -134,33 +137,35 @@ class Track:
             vault.db.execute("UPDATE restores SET steps = '{}', missed = ? WHERE id = ?", (notes, id))
             return list(missed.values())
 
-    def copy(self, snapshot: str) -> Track:
-        """A new folder that holds a snapshot's files. A copy that a kill leaves half made is cleaned up later."""
+    def copy(self) -> Track:
+        """The track for a fork, whose folder `fill` makes."""
         id = new_id()
-        folder = Path(self.place, "forks", id)
-        with self._open() as vault:
-            steps = trees.difference(vault, None, snapshot)
-            folder.mkdir(parents=True)
-            try:
-                git.lend_history(self.folder, folder)
-                made = [(folder / path, new) for path, (_, new) in steps.items() if new and new.kind != "out"]
-                for file, entry in made:
-                    file.mkdir() if entry.kind == "dir" else restore.write(vault, str(folder), file, entry)
-                for file, entry in reversed(made):
-                    if entry.kind == "dir":
-                        file.chmod(entry.mode)
-            except BaseException:
-                cleanup.remove(folder)
-                raise
-            copy = Track(str(folder), self.place, id)
-            copy._keep(vault, copy._observe(vault))
-            self._keep(vault, _State(snapshot, 0, False))
-            return copy
+        return Track(str(Path(self.place, "forks", id)), self.place, id)
 
-    def keep(self, snapshot: str) -> None:
-        """Put off the cleaning up of a snapshot that is still needed."""
+    def fill(self, copy: Track, snapshot: str) -> None:
+        """Make the copy's folder, with a snapshot's files. If a kill left it half made, it is made anew."""
+        folder = Path(copy.folder)
         with self._open() as vault:
-            vault.db.execute("UPDATE kept SET used = ? WHERE snapshot = ?", (time.time(), snapshot))
+            if copy._state(vault):
+                return
+            cleanup.remove(folder)
+            folder.mkdir(parents=True)
+            git.lend_history(self.folder, folder)
+            steps = trees.difference(vault, None, snapshot)
+            made = [(folder / path, new) for path, (_, new) in steps.items() if new and new.kind != "out"]
+            for file, entry in made:
+                file.mkdir() if entry.kind == "dir" else restore.write(vault, copy.folder, file, entry)
+            for file, entry in reversed(made):
+                if entry.kind == "dir":
+                    file.chmod(entry.mode)
+            copy._observe(vault)
+            vault.db.execute("UPDATE tracks SET base = ? WHERE id = ?", (snapshot, copy.id))
+
+    def keep(self, snapshot: str) -> str:
+        """Put off the cleaning up of a snapshot, or raise `FilesError` if it is too late."""
+        with self._open() as vault:
+            self._keep_longer(vault, snapshot)
+            return snapshot
 
     def forget(self) -> None:
         """The session is gone. If the folder is a fork's copy, so is that."""
@@ -190,7 +195,7 @@ class Track:
         return self._observe(vault)
 
     def _observe(
-        self, vault: Vault, *, by: Iterable[Who] = (), working: bool = False, restored: trees.Steps | None = None
+        self, vault: Vault, *, by: Sequence[Who] = (), working: bool = False, restored: trees.Steps | None = None
     ) -> _State:
         """Snapshot the folder, and note who changed what since the last time."""
         last, snapshot = self._state(vault), scan.snapshot(vault, self.folder)
@@ -202,7 +207,10 @@ class Track:
             ours = restored and path in restored and restored[path][1] == new
             rows = [(self.id, who, os.fsencode(path), tick) for who in (["agent"] if ours else by)]
             vault.db.executemany("REPLACE INTO touched VALUES (?, ?, ?, ?)", rows)
-        vault.db.execute("REPLACE INTO tracks VALUES (?, ?, ?, ?, ?)", (self.id, snapshot, tick, working, time.time()))
+        vault.db.execute(
+            "REPLACE INTO tracks VALUES (?1, ?2, ?3, ?4, ?5, (SELECT base FROM tracks WHERE id = ?1))",
+            (self.id, snapshot, tick, working, time.time()),
+        )
         return _State(snapshot, tick, working)
 
     def _touched(self, vault: Vault, who: Who, since: int) -> set[str]:
@@ -214,6 +222,10 @@ class Track:
     def _keep(self, vault: Vault, state: _State) -> Mark:
         vault.db.execute("REPLACE INTO kept VALUES (?, ?)", (state.snapshot, time.time()))
         return Mark(state.snapshot, state.tick)
+
+    def _keep_longer(self, vault: Vault, snapshot: str) -> None:
+        if not vault.db.execute("UPDATE kept SET used = ? WHERE snapshot = ?", (time.time(), snapshot)).rowcount:
+            raise FilesError(f"the snapshot of the files was cleaned up after {cleanup.KEEP_DAYS} days")
 
     def _prepare(self, vault: Vault, now: _State, plan: plans.Plan) -> Prepared:
         id = new_id()

@@ -17,6 +17,13 @@ def is_kind(entry: Entry | None, kind: str) -> bool:
     return entry is not None and entry.kind == kind
 
 
+def only_left_out(old: Entry | None, new: Entry | None) -> bool:
+    """Whether a copy merely lacks something that was left out, or has made a cache or the like of its own."""
+    if new is None:
+        return is_kind(old, "out")
+    return new.kind == "out" and not new.stamp and (old is None or old.kind == "out")
+
+
 def difference(vault: Vault, old: str | None, new: str | None, prefix: str = "") -> Steps:
     """Every path at which two snapshots differ. Nothing is said of what lies under a thing that either left out."""
     steps: Steps = {}

@@ -13,7 +13,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from midrun.model.branches import FilesError
+from midrun.model.errors import FilesError
 
 DATABASE = "snapshots.db"
 _PATIENCE = 300

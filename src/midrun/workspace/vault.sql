@@ -15,9 +15,10 @@ CREATE TABLE lean (folder BLOB PRIMARY KEY);
 -- The snapshots that a checkpoint or a fork names.
 CREATE TABLE kept (snapshot TEXT PRIMARY KEY, used REAL NOT NULL);
 
--- One session's view of one folder. `working` is set while its agent runs tools.
+-- One session's view of one folder. `working` is set while its agent runs tools. A copy was filled from `base`.
 CREATE TABLE tracks (
-    id TEXT PRIMARY KEY, snapshot TEXT NOT NULL, tick INTEGER NOT NULL, working INTEGER NOT NULL, used REAL NOT NULL
+    id TEXT PRIMARY KEY, snapshot TEXT NOT NULL, tick INTEGER NOT NULL, working INTEGER NOT NULL, used REAL NOT NULL,
+    base TEXT
 );
 
 -- The tick at which the agent, and the user, last changed each path.

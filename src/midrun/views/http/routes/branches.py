@@ -1,0 +1,100 @@
+"""Going back and branching."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import Field
+
+from midrun.model.branches import Checkpoint, Fork, Move, OnConflict
+from midrun.model.errors import InvalidMessageError
+from midrun.model.message import Speaker
+from midrun.session.api import SessionAPI
+from midrun.views.http.bodies import Body, Reply
+from midrun.views.http.routing import Router
+
+router = Router()
+
+
+class Choice(Body):
+    on_conflict: OnConflict = "refuse"
+    """For a file that conflicts: change nothing at all, keep that file as it is, or overwrite it."""
+    preview: bool = False
+    """Only say what would happen."""
+
+
+class Rewind(Choice):
+    checkpoint: str | int
+    files: bool = True
+    conversation: bool = True
+
+
+class Merge(Choice):
+    fork: str
+    conversation: bool | None = None
+    """Whether to adopt the fork's conversation. It must be given if this one has moved on since the fork."""
+
+
+class NewFork(Body):
+    checkpoint: str | int | None = None
+    """By default, the last safe point, even in the middle of a turn."""
+    id: str | None = None
+    text: str | None = None
+    """Its first message."""
+    source: str = Field(default="http", max_length=1024)
+    speaker: Speaker = "outside"
+    metadata: dict[str, Any] | None = None
+    model: str | None = None
+    files: bool = True
+    """Give it its own copy of the workspace."""
+
+
+class Checkpoints(Reply):
+    checkpoints: list[Checkpoint]
+
+
+class Forks(Reply):
+    forks: list[Fork]
+
+
+class Forked(Reply):
+    id: str
+
+
+@router.get("/checkpoints", "read", Checkpoints)
+async def checkpoints(session: SessionAPI) -> dict[str, Any]:
+    """List the checkpoints, oldest first."""
+    return {"checkpoints": [asdict(each) for each in await session.checkpoints()]}
+
+
+@router.post("/rewind", "control", Move)
+async def rewind(session: SessionAPI, body: Rewind) -> dict[str, Any]:
+    """Take the conversation, the files or both back to a checkpoint."""
+    return asdict(await session.rewind(**body.model_dump()))
+
+
+@router.post("/fork", "control", Forked)
+async def fork(session: SessionAPI, body: NewFork) -> dict[str, Any]:
+    """Make a new session from a checkpoint, or from the running turn."""
+    metadata = dict(body.metadata or {})
+    if body.speaker == "outside":
+        metadata["source"] = body.source
+    elif "source" in body.model_fields_set or metadata.get("source") is not None:
+        raise InvalidMessageError("a message with a source is from outside, so its speaker cannot be the user")
+    made = await session.fork(
+        body.checkpoint, body.id, body.text, model=body.model, files=body.files, metadata=metadata
+    )
+    return {"id": made.id}
+
+
+@router.get("/forks", "read", Forks)
+async def forks(session: SessionAPI) -> dict[str, Any]:
+    """List the forks, each with its answer, its usage and its changes to the files."""
+    return {"forks": [asdict(each) for each in await session.forks()]}
+
+
+@router.post("/merge", "control", Move)
+async def merge(session: SessionAPI, body: Merge) -> dict[str, Any]:
+    """Adopt a fork's conversation, and merge its files."""
+    return asdict(await session.merge(body.fork, **body.model_dump(exclude={"fork"})))
