@@ -91,16 +91,23 @@ class Client:
         return list(self._call("POST", "/retry")["messages"])
 
     def approve(
-        self, id: str, approved: bool = True, *, reason: str | None = None, remember: str | None = None
+        self,
+        id: str,
+        approved: bool = True,
+        *,
+        reason: str | None = None,
+        remember: str | None = None,
+        by: str | None = None,
     ) -> None:
         body = {"approved": approved, "reason": reason} | ({"remember": remember} if remember else {})
+        body |= {} if by is None else {"by": by}  # A 0.1 server would refuse the field.
         self._call("POST", f"/approvals/{segment(id)}", body)
 
     def configure(self, **choices: Any) -> Json:
         return self._call("POST", "/configure", choices)
 
-    def reply(self, id: str, value: Any) -> None:
-        self._call("POST", f"/questions/{segment(id)}", {"value": value})
+    def reply(self, id: str, value: Any, *, by: str | None = None) -> None:
+        self._call("POST", f"/questions/{segment(id)}", {"value": value, "by": by})
 
     def status(self) -> Json:
         return self._call("GET", "/status")

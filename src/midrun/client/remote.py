@@ -148,16 +148,22 @@ class RemoteSession:
         return convert.messages(await self._call("POST", "/retry"))
 
     async def approve(
-        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+        self,
+        id: str,
+        approved: bool = True,
+        *,
+        reason: str | None = None,
+        remember: Remember | None = None,
+        by: str | None = None,
     ) -> None:
-        body = {"approved": approved is True, "reason": reason} | ({"remember": remember} if remember else {})
+        body = {"approved": approved is True, "reason": reason, "by": by} | ({"remember": remember} if remember else {})
         await self._call("POST", f"/approvals/{segment(id)}", body)
 
     async def configure(self, **choices: Unpack[Choices]) -> Configured:
         return Configured.of(await self._call("POST", "/configure", checked(choices)))
 
-    async def reply(self, id: str, value: Any) -> None:
-        await self._call("POST", f"/questions/{segment(id)}", {"value": value})
+    async def reply(self, id: str, value: Any, *, by: str | None = None) -> None:
+        await self._call("POST", f"/questions/{segment(id)}", {"value": value, "by": by})
 
     async def status(self) -> Status:
         return convert.status(await self._call("GET", "/status"))

@@ -74,6 +74,19 @@ class UnauthorizedError(MidrunError, PermissionError):
     code = "unauthorized"
 
 
+class ForbiddenError(MidrunError, PermissionError):
+    """The token is good, but was not given this scope, source or destination. Nothing was changed."""
+
+    code = "forbidden"
+
+
+class RateLimitedError(MidrunError):
+    """The token has made too many requests. Nothing was changed."""
+
+    code = "rate_limited"
+    retry_after: float = 1.0
+
+
 class LeaseLostError(MidrunError):
     """Another reader owns the session now, so this one may write nothing more."""
 

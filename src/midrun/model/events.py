@@ -273,6 +273,8 @@ class ApprovalResolved(Event):
     approved: bool | None
     """`None` if the turn moved on without an answer. The call did not run."""
     reason: str | None = None
+    by: str | None = None
+    """Who answered, such as a token's name. `None` is the local user, or no one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,6 +302,8 @@ class QuestionAnswered(Event):
     answered: bool
     """`False` if its time ran out, or the turn moved on."""
     value: Any = None
+    by: str | None = None
+    """As in `ApprovalResolved`."""
 
 
 @dataclass(frozen=True, kw_only=True)

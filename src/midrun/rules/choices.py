@@ -47,10 +47,12 @@ async def default_budget(tx: Transaction, budget: float) -> None:
         await configure(tx, {"budget": budget})
 
 
-async def approve(tx: Transaction, ask_id: str, approved: bool, reason: str | None, remember: str | None) -> None:
+async def approve(
+    tx: Transaction, ask_id: str, approved: bool, reason: str | None, remember: str | None, by: str | None = None
+) -> None:
     """`parking.approve`, with all that follows from the answer."""
     asked = next((each for each in tx.header.open_approvals if each.id == ask_id), None)
-    await parking.approve(tx, ask_id, approved, reason, remember)
+    await parking.approve(tx, ask_id, approved, reason, remember, by)
     if asked and remember:
         if not asked.rules:
             raise InvalidMessageError("no rule can cover this call, so it can only be allowed once")
@@ -58,7 +60,7 @@ async def approve(tx: Transaction, ask_id: str, approved: bool, reason: str | No
         await change(tx, {"allow": allow})
         for other in tx.header.open_approvals:
             if other.rules and set(other.rules) <= set(allow):
-                await parking.approve(tx, other.id, True, None)
+                await parking.approve(tx, other.id, True, None, by=by)
     elif asked and _is_budgets(asked):
         await (change(tx, {"budget": asked.metadata["budget"]}) if approved else turns.halt(tx, "stopped"))
 

@@ -53,22 +53,22 @@ def show_first(tx: Transaction) -> None:
 
 
 async def approve(
-    tx: Transaction, ask_id: str, approved: bool, reason: str | None, remember: str | None = None
+    tx: Transaction, ask_id: str, approved: bool, reason: str | None, remember: str | None = None, by: str | None = None
 ) -> None:
     if _is_open(tx, "approval", ask_id, lambda answer: answer.get("approved") is approved):
         asked = tx.header.approvals[ask_id]
         metadata = {**asked.get("metadata", {}), **({"remember": remember} if remember else {})}
         await _answer(tx, ask_id, {"approved": approved, "reason": reason, "args": asked["args"], "metadata": metadata})
-        tx.emit(events.ApprovalResolved(id=ask_id, approved=approved, reason=None if approved else reason))
+        tx.emit(events.ApprovalResolved(id=ask_id, approved=approved, reason=None if approved else reason, by=by))
         show_first(tx)
 
 
-async def reply(tx: Transaction, ask_id: str, given: Any) -> None:
+async def reply(tx: Transaction, ask_id: str, given: Any, by: str | None = None) -> None:
     if _is_open(tx, "question", ask_id, lambda answer: "given" in answer and _same(answer["given"], given)):
         questions = tx.header.questions[ask_id].get("questions")
         value = answers.chosen(questions, given) if questions and given is not None else given
         await _answer(tx, ask_id, {"given": given, "value": value} if questions else {"given": given})
-        tx.emit(events.QuestionAnswered(id=ask_id, answered=True, value=value))
+        tx.emit(events.QuestionAnswered(id=ask_id, answered=True, value=value, by=by))
         show_first(tx)
 
 

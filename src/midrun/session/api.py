@@ -116,19 +116,26 @@ class SessionAPI(Protocol):
         """
 
     async def approve(
-        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+        self,
+        id: str,
+        approved: bool = True,
+        *,
+        reason: str | None = None,
+        remember: Remember | None = None,
+        by: str | None = None,
     ) -> None:
         """Answer an `ApprovalRequested` event, from any process. The model is told the `reason` for a refusal.
 
         Once this returns, the answer is committed, and will be acted on once. Giving it again does no harm.
         With `remember`, the event's `rules` hold from now on, for this `session` or `always` in this folder.
+        `by` says who gave the answer, in the `ApprovalResolved` event.
 
         Raises:
             SessionStateError: It has been answered the other way.
             NotFoundError: There is no such approval, or the turn has moved on.
         """
 
-    async def reply(self, id: str, value: Any) -> None:
+    async def reply(self, id: str, value: Any, *, by: str | None = None) -> None:
         """Answer a `QuestionAsked` event with JSON data, as `approve` answers an approval.
 
         For an outside result, `value` becomes the tool's. For multiple-choice questions it is text, or a list of

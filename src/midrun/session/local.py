@@ -170,22 +170,30 @@ class LocalSession(SessionAPI):
         return await self._queue._give(turns.retry)
 
     async def approve(
-        self, id: str, approved: bool = True, *, reason: str | None = None, remember: Remember | None = None
+        self,
+        id: str,
+        approved: bool = True,
+        *,
+        reason: str | None = None,
+        remember: Remember | None = None,
+        by: str | None = None,
     ) -> None:
         remember = config.checked_remember(approved is True, remember)
-        await self._answer(choices.approve, id, approved is True, validation.checked_reason(reason), remember)
+        await self._answer(choices.approve, id, approved is True, validation.checked_reason(reason), remember, by=by)
 
     async def configure(self, **chosen: Unpack[Choices]) -> Configured:
         await self._home.ready()
         return await self._store.transact(self.id, choices.configure, config.checked(chosen))
 
-    async def reply(self, id: str, value: Any) -> None:
-        await self._answer(parking.reply, id, validation.checked_value(value))
+    async def reply(self, id: str, value: Any, *, by: str | None = None) -> None:
+        await self._answer(parking.reply, id, validation.checked_value(value), by=by)
 
-    async def _answer(self, rule: Rule[None], *args: Any) -> None:
+    async def _answer(self, rule: Rule[None], *args: Any, by: str | None) -> None:
+        if by is not None:
+            validation.check_name("by", by, validation.MAX_KEY_CHARS)
         with suppress(SessionStateError):  # One that is closed here may go on elsewhere.
             await self._home.ready()
-        await self._store.transact(self.id, rule, *args)
+        await self._store.transact(self.id, rule, *args, by)
 
     async def status(self) -> Status:
         return Status.of(self.id, await self._store.read(self.id, read_header))

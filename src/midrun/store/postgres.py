@@ -239,7 +239,7 @@ class PostgresStore(Store):
     def _notified(self, connection: object, pid: int, channel: str, payload: object) -> None:
         sender, *changed = str(payload).split(" ")
         for word in changed if sender != self.name else ():
-            session = word.removeprefix("!")  # The mark of one that has work and no worker.
+            session = word.removeprefix("*")  # The mark of one that has work and no worker.
             if session != word and self.on_work:
                 self.on_work(session)
             if session in self._watches:

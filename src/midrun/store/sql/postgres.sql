@@ -27,7 +27,7 @@ WITH given AS (
     RETURNING id, has_work AND owner IS NULL AS unattended
 ){puts}
 SELECT ids, pg_notify('midrun', $1 || hint), midrun.cut(ids, $3::jsonb) FROM (
-    SELECT array_agg(id) AS ids, string_agg(CASE WHEN unattended THEN ' !' ELSE ' ' END || id, '') AS hint FROM committed
+    SELECT array_agg(id) AS ids, string_agg(CASE WHEN unattended THEN ' *' ELSE ' ' END || id, '') AS hint FROM committed
 ) AS all_of_them
 -- Counting makes the rows go in before any are cut.
 WHERE ids IS NOT NULL AND 0{counts} >= 0;

@@ -13,7 +13,12 @@ from midrun.views.http.routing import Router
 router = Router()
 
 
-class ApprovalAnswer(Body):
+class Answer(Body):
+    by: str | None = Field(default=None, min_length=1, max_length=128)
+    """Whose answer the caller passes on."""
+
+
+class ApprovalAnswer(Answer):
     approved: bool
     reason: str | None = Field(default=None, max_length=4_000)
     """Told to the model with a refusal."""
@@ -21,7 +26,7 @@ class ApprovalAnswer(Body):
     """For how long the approval's rules hold."""
 
 
-class QuestionAnswer(Body):
+class QuestionAnswer(Answer):
     value: Any
     """An outside result; or text, a list of labels, or an object of those by each question's `header`."""
 
@@ -29,12 +34,12 @@ class QuestionAnswer(Body):
 @router.post("/approvals/{id}", "approve", Done)
 async def approve(session: SessionAPI, id: str, body: ApprovalAnswer) -> dict[str, Any]:
     """Allow or refuse a tool call."""
-    await session.approve(id, body.approved, reason=body.reason, remember=body.remember)
+    await session.approve(id, body.approved, reason=body.reason, remember=body.remember, by=body.by)
     return DONE
 
 
 @router.post("/questions/{id}", "approve", Done)
 async def reply(session: SessionAPI, id: str, body: QuestionAnswer) -> dict[str, Any]:
     """Answer a question, or give a tool its outside result."""
-    await session.reply(id, body.value)
+    await session.reply(id, body.value, by=body.by)
     return DONE
