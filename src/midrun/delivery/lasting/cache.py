@@ -1,0 +1,33 @@
+"""Helps a provider's prompt cache to hold."""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import Any
+
+from pydantic_ai.models import Model
+
+from midrun.delivery.lasting.endpoint import host_of, is_near
+
+ADVICE = (
+    "Prompt caching is off, so Anthropic reads and bills this whole conversation anew at every step. "
+    "Turn it on with Agent(..., model_settings={'cache': True}), or set it to False to hear no more of this."
+)
+
+
+def cache_key(model: Model, conversation: str | None) -> dict[str, str]:
+    """The setting that sends a conversation's requests to one cache. Its id may name a person, so it is hashed."""
+    if not conversation:
+        return {}
+    key = sha256(conversation.encode()).hexdigest()[:32]
+    if model.system == "mistral":
+        return {"mistral_prompt_cache_key": key}
+    # Some hosted servers that imitate OpenAI's API refuse a field that they do not know.
+    if model.system == "openai" and (host_of(model).endswith(".openai.com") or is_near(model)):
+        return {"openai_prompt_cache_key": key}
+    return {}
+
+
+def is_left_off(model: Model, settings: dict[str, Any]) -> bool:
+    """Whether the provider caches only when it is asked to, and nobody has said either way."""
+    return model.system == "anthropic" and not any("cache" in name for name in settings)

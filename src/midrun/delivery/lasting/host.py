@@ -1,0 +1,50 @@
+"""What a run needs from whoever runs it, in order to last."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import ContextVar
+from datetime import datetime
+
+from pydantic_ai.messages import ModelMessage
+
+from midrun.delivery.lasting.patience import Outage, Patience
+from midrun.model import events
+from midrun.store.base import logger
+
+
+class Host:
+    """For a run that nobody watches. A session's turn has a subclass."""
+
+    def __init__(self, patience: Patience | None = None) -> None:
+        self.patience = patience or Patience()
+        """For an agent that has none of its own."""
+        self.outage = Outage()
+
+    def tell(self, notice: events.Notice) -> None:
+        logger.info("%s", notice.text)
+
+    def discard_text(self) -> None:
+        """The latest response is dropped, so whoever was shown its text must take that back."""
+
+    def summarising(self) -> None:
+        """The next response waits for a summary to be written."""
+
+    def measured(self, tokens: int, window: int | None) -> None:
+        """The conversation now takes this much of the model's window."""
+
+    def written(self, ids: Sequence[str]) -> list[datetime]:
+        """When these messages were sent, if they are still to be answered."""
+        return []
+
+    async def keep(self, history: Sequence[ModelMessage]) -> None:
+        """`history` is about to be rewritten. This is the moment to save it as it is."""
+
+    async def wait(self, seconds: float, reason: str, *, may_leave: bool) -> None:
+        """Wait for the provider. If it `may_leave`, it may end the run instead, and go on later with a new one."""
+        await asyncio.sleep(seconds)
+
+
+session_host: ContextVar[Host | None] = ContextVar("midrun_host", default=None)
+"""Set while a session runs a turn. Unlike a run's capabilities, it reaches that turn's subagents."""
