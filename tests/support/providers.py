@@ -203,6 +203,11 @@ class Mistral(OpenAIChat):
                 raise Refused("Unexpected role 'user' after role 'tool'")
         return super().items(body)
 
+    def chunks(self, response):
+        """Mistral sends a call in one piece."""
+        message = response["choices"][0]["message"]
+        return [self._chunk(response, message), ""] if "tool_calls" in message else super().chunks(response)
+
 
 class OpenAIResponses(OpenAIChat):
     field = "input"
@@ -377,7 +382,10 @@ class Google:
                     yield {"user": "user", "model": "assistant"}[content["role"]], part.get("text", "<file>")
 
     def images(self, body):
-        files = (each.get("inlineData") or each.get("fileData") for each in _dicts(body["contents"]))
+        files = (
+            each.get("inlineData") or each.get("inline_data") or each.get("fileData")
+            for each in _dicts(body["contents"])
+        )
         return [file.get("data") or file.get("fileUri") or file["file_uri"] for file in files if file]
 
     def response(self, text, calls, tokens=None):

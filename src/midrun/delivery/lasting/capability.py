@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from pydantic_ai import CallToolsNode, ModelRequestNode, RunContext
+from pydantic_ai import AgentRunResult, CallToolsNode, ModelRequestNode, RunContext
 from pydantic_ai import exceptions as errors
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CompactionRequest, CompactionResult
 from pydantic_ai.messages import CompactionPart, ModelMessage, ModelRequest, ModelResponse
@@ -19,7 +19,7 @@ from midrun.delivery.lasting import cache, cut, dropping
 from midrun.delivery.lasting.endpoint import bare, limits_of, look_up_window
 from midrun.delivery.lasting.failures import Failure, classify, given_up
 from midrun.delivery.lasting.host import Host
-from midrun.delivery.lasting.notes import with_times_noted
+from midrun.delivery.lasting.notes import spelled_out, with_times_noted
 from midrun.delivery.lasting.patience import Patience
 from midrun.delivery.lasting.pieces import edited, pieces_of
 from midrun.delivery.lasting.step import Step
@@ -28,7 +28,7 @@ from midrun.model.text import one_line
 from midrun.store.base import logger
 
 if TYPE_CHECKING:
-    from pydantic_ai.capabilities import AgentNode, NodeResult
+    from pydantic_ai.capabilities import AgentNode, NodeResult, WrapRunHandler
 
 T = TypeVar("T")
 Summarise: TypeAlias = Callable[[Sequence[ModelMessage], int], Awaitable[tuple[str | None, RequestUsage]]]
@@ -64,6 +64,7 @@ class Lasting(AbstractCapability[Any]):
         self._step = Step(host.patience, host.outage)
         self._sent: ModelRequestContext | None = None
         self._model_error: Exception | None = None
+        self._lent: tuple[list[ModelMessage], int, ModelMessage] | None = None
         self._compaction: CompactionPart | None = None
         self._is_full = self._dropped = self._left_to_others = False
         self._continuations = 0
@@ -87,25 +88,33 @@ class Lasting(AbstractCapability[Any]):
             (seconds, reason), step.wait = step.wait, None
             await self._host.wait(seconds, reason, may_leave=not ctx.in_flight.live())
         if isinstance(node, ModelRequestNode) and ctx.messages and ctx.messages[-1] is node.request:
-            ctx.messages.pop()  # The node adds it again. Until now it had to be there, for any save.
+            # The node adds it again. Until now it had to be there, for any save.
+            self._lent = ctx.messages, len(ctx.messages), ctx.messages.pop()
         return node
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        try:
+            return await handler()
+        finally:
+            if self._lent:  # The run may have been cancelled before the node began.
+                (history, length, request), self._lent = self._lent, None
+                history += [request] * (len(history) < length)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         model, room = request_context.model, self._step.room
-        self._sent = request_context
+        self._sent, self._lent = request_context, None
         request_context.model_settings = self._settings(ctx, request_context)
         if resumes_response(request_context.messages):
             return request_context
         await look_up_window(model)
         self._is_full = room.fit(model, request_context.messages, request_context.model_request_parameters)
+        self._dropped = False
         if self._is_full:
-            # The agent's own ways to compact come first, until they have been seen not to be enough.
-            ours = room.squeezes > 2 or (self._left_to_others and not room.squeezes)
-            reason = "context_overflow" if room.squeezes else "threshold"
-            ctx.request_compaction(reason=reason, capability=self if ours else None)
-        request_context.messages = self._as_sent(request_context.messages)
+            ctx.request_compaction(reason="context_overflow" if room.squeezes else "threshold")
+        noted = with_times_noted(edited(request_context.messages, room.edits), self._host.written)
+        request_context.messages = spelled_out(noted)
         return request_context
 
     def _settings(self, ctx: RunContext[Any], request: ModelRequestContext) -> Any:
@@ -125,15 +134,16 @@ class Lasting(AbstractCapability[Any]):
             self._host.tell(Notice(kind="advice", text=cache.ADVICE))
         return {name: value for name, value in ours.items() if name not in given} | {**(request.model_settings or {})}
 
-    def _as_sent(self, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
-        return with_times_noted(edited(messages, self._step.room.edits), self._host.written)
+    @property
+    def others_fell_short(self) -> bool:
+        return self._left_to_others or self._step.room.squeezes > 1
 
     async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> CompactionResult | None:
         return await self.compact(request)
 
     async def compact(self, request: CompactionRequest, summarise: Summarise | None = None) -> CompactionResult | None:
         """Drop the older messages, if room is wanted. What people said in them is kept, beside any summary."""
-        if not (self._is_full or self._by_hand):
+        if self._dropped or not (self._is_full or self._by_hand):
             return None
         step, messages = self._step, request.messages
         allowed = step.room.allowed or math.inf
@@ -145,10 +155,11 @@ class Lasting(AbstractCapability[Any]):
         old, tokens, usage = messages[:start], int(min(allowed / 5, _STAND_IN_TOKENS)), RequestUsage()
         if not (dropping.worth_dropping(old) or (step.room.squeezes and old)):
             return None
-        if summarise and start not in step.summaries:
+        if summarise and start not in step.summaries and step.room.squeezes <= 2:
             self._host.summarising()
             step.summaries[start], usage = await summarise(old, tokens // 2)
-        first, self._dropped = dropping.stand_in(old, tokens, step.summaries.get(start)), True
+        summary = step.summaries.get(max((covered for covered in step.summaries if covered <= start), default=0))
+        first, self._dropped = dropping.stand_in(old, tokens, summary), True
         part = dropping.compaction_in([first])
         assert part
         return CompactionResult(messages=[first, *messages[start:]], part=part, handler="midrun", usage=usage)
@@ -177,10 +188,11 @@ class Lasting(AbstractCapability[Any]):
         response = history[-1] if history else None
         if not (isinstance(node, ModelRequestNode) and isinstance(response, ModelResponse) and sent):
             return result
-        how = cut.how_cut(response, history[:-1])
+        # Otherwise a hook has rejected the response already, and may have stopped it half way.
+        how = cut.how_cut(response, history[:-1]) if isinstance(result, CallToolsNode) else None
         if how in ("broken", "filter"):
             return await self._again(ctx, sent, classify(cut.as_error(response)))
-        await self._accept(history, sent, response)
+        self._accept(history, sent, response)
         if how == "length":
             return self._continue(history, sent, response)
         self._continuations = 0
@@ -201,12 +213,12 @@ class Lasting(AbstractCapability[Any]):
         await self._step.remedy(ctx, sent, failure)
         return ModelRequestNode(request)
 
-    async def _accept(self, history: list[ModelMessage], sent: ModelRequestContext, response: ModelResponse) -> None:
+    def _accept(self, history: list[ModelMessage], sent: ModelRequestContext, response: ModelResponse) -> None:
         """The provider took the request, so the history becomes what it was sent."""
         host, room = self._host, self._step.room
-        if room.edits:
-            await host.keep(history[:-1])
-        history[:-1] = self._as_sent(history[:-1])
+        history[:-1] = with_times_noted(history[:-1], host.written)
+        host.answered(list(history) if room.edits else None)
+        history[:-1] = edited(history[:-1], room.edits)
         if (part := dropping.compaction_in(history)) and part != self._compaction:
             host.tell(dropping.notice_of(part))
         for notice in room.notices():
@@ -216,7 +228,7 @@ class Lasting(AbstractCapability[Any]):
         host.measured(counted or room.tokens, limits_of(sent.model).window)
         host.outage.end()
         self._step, self._compaction = Step(host.patience, host.outage), part
-        self._left_to_others, self._dropped = self._is_full and not self._dropped, False
+        self._left_to_others = self._is_full and not self._dropped
 
     def _continue(
         self, history: list[ModelMessage], sent: ModelRequestContext, response: ModelResponse
@@ -235,3 +247,20 @@ class Lasting(AbstractCapability[Any]):
         if not plain_text:
             self._host.discard_text()
         return ModelRequestNode(cut.way_on(response, plain_text=plain_text))
+
+
+class Overruling(AbstractCapability[Any]):
+    """The agent's own ways to compact come first, until they have been seen not to be enough."""
+
+    def __init__(self, lasting: Lasting) -> None:
+        self._lasting = lasting
+
+    @classmethod
+    def get_serialization_name(cls) -> str | None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> CompactionResult | None:
+        return await self._lasting.compact(request) if self._lasting.others_fell_short else None

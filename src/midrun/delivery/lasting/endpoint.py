@@ -61,7 +61,7 @@ async def look_up_window(model: Model) -> None:
     """Ask a nearby OpenAI-compatible server what window it gave the model. Ollama cuts a longer prompt silently."""
     model, limits = bare(model), limits_of(model)
     client = getattr(model, "client", None)
-    if limits.looks >= _LOOKS or not type(client).__module__.startswith("openai.") or not is_near(model):
+    if limits.looks >= _LOOKS or type(client).__module__.partition(".")[0] != "openai" or not is_near(model):
         return
     from openai import APIConnectionError, APIError
 

@@ -38,8 +38,8 @@ class Host:
         """When these messages were sent, if they are still to be answered."""
         return []
 
-    async def keep(self, history: Sequence[ModelMessage]) -> None:
-        """`history` is about to be rewritten. This is the moment to save it as it is."""
+    def answered(self, original: list[ModelMessage] | None) -> None:
+        """The latest response is kept. If the history is being rewritten for its sake, `original` is how it was."""
 
     async def wait(self, seconds: float, reason: str, *, may_leave: bool) -> None:
         """Wait for the provider. If it `may_leave`, it may end the run instead, and go on later with a new one."""

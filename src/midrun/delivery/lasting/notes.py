@@ -13,21 +13,37 @@ from pydantic_ai.messages import (
     ModelRequestPart,
     ModelResponse,
     OperatorSource,
+    UserPromptPart,
 )
 
 from midrun.delivery.injection import ids_of
 from midrun.delivery.lasting.pieces import last_response
 
+LABEL = "[session note] "
 _EARLY = "{} written before your last reply. Its sender had not seen that reply, so it is no answer to it."
 
 
 @dataclass(kw_only=True)
 class Note(DataCapabilityPart[str], namespace="midrun", tag="session_note"):
-    pass
+    """A part of its own in the history, so that no view shows it as the user's."""
 
 
 def note(text: str) -> Note:
     return Note(content=text, source=OperatorSource())
+
+
+def spelled_out(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """`messages` with each note as plain text. pydantic-ai would explain its frames in the system prompt, at the
+    cost of the cache."""
+    result = list(messages)
+    for index, message in enumerate(messages):
+        if isinstance(message, ModelRequest) and any(isinstance(part, Note) for part in message.parts):
+            parts = [
+                UserPromptPart(LABEL + part.content, timestamp=part.timestamp) if isinstance(part, Note) else part
+                for part in message.parts
+            ]
+            result[index] = replace(message, parts=parts)
+    return result
 
 
 def with_times_noted(

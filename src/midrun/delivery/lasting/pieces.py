@@ -64,8 +64,8 @@ class Piece:
             case _ if self.kind == "file":
                 return ""
             case ToolReturnPart(content=data) | ToolCallPart(args=data):
-                return _as_text(data)
-        return _as_text(self.value)
+                return as_text(data)
+        return as_text(self.value)
 
     @property
     def size(self) -> int:
@@ -188,7 +188,7 @@ def _plain_name(tool: str) -> str:
     return _NOT_IN_A_NAME.sub("_", tool)[:64] or "_"
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic_ai.exceptions import ModelAPIError, ModelTimeoutError
+from pydantic_ai.exceptions import ContentFilterError, ModelAPIError, ModelTimeoutError
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextContent
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RunUsage
@@ -126,5 +126,6 @@ class Search:
             return await request.model.request(*arguments)
         async with request.model.request_stream(*arguments) as stream:
             async for _ in stream:
-                break
+                if not isinstance(self.failure.error, ContentFilterError):  # A filter may strike at any point.
+                    break
             return stream.get()

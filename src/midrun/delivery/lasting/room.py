@@ -38,6 +38,8 @@ class Room:
         """How many tokens the messages may take, as `Piece.tokens` counts them, if there is a limit."""
         self.tokens = 0
         """The size of the whole request as last fitted, as the provider would count it."""
+        self.new_files: list[Piece] = []
+        """Those that the provider has not yet accepted."""
         self._done: dict[Hashable, tuple[NoticeKind, str, str]] = {}
         self._tried: Limits | None = None
         self._learnt: dict[str, int] = {}
@@ -61,8 +63,9 @@ class Room:
         pieces = pieces_of(edited(messages, self.edits))
         for piece in pieces:
             if piece.message >= answered and piece.kind != "fixed" and _SURROGATE.search(piece.text):
-                self.edits[piece.key] = piece.text = piece.text.encode(errors="backslashreplace").decode()
+                self.edits[piece.key] = piece.text = piece.text.encode(errors="replace").decode()
         self._files = self._fit_files(model, [piece for piece in pieces if piece.kind == "file"], answered, limits)
+        self.new_files = [piece for piece in self._files if piece.message > answered]
         overhead = _overhead(parameters)
         density = self._density = self._density or _density(messages, pieces, overhead)
         if limits.window:

@@ -20,6 +20,7 @@ from midrun.model.text import one_line
 
 MAX_SQUEEZES = 8
 MAX_SEARCHES = 3
+_SQUEEZES_BEFORE_FILES = 4
 _NEAR_SILENCE = 6
 _FIRST_CONTACT_TRIES = 2
 _SUSPICIOUS_TRIES = 5
@@ -48,6 +49,11 @@ class Step:
         match failure.kind:
             case "passing":
                 await self._ride_out(ctx, sent, failure)
+            case "tokens" if self.room.squeezes == _SQUEEZES_BEFORE_FILES and (files := self.room.new_files):
+                self.room = Room()  # A long PDF takes far more than we guess, so the rest may not have to go.
+                for piece in files:
+                    text = f"[{piece.name} is left out: it does not fit the model's window]"
+                    self.room.replace(piece, text, "set_aside", "Set aside {}: too large for the model's window.")
             case "tokens" | "bytes" | "files" if self.room.squeezes < MAX_SQUEEZES:
                 self.room.squeeze(sent.model, failure)
             case "tokens" | "bytes" | "files":
