@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from midrun.delivery.capability import MessageQueueCapability as MessageQueueCapability
     from midrun.delivery.runs import run_with_queue as run_with_queue
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
+    from midrun.engine.carriers import RefusedError as RefusedError
+    from midrun.engine.carriers import TryLaterError as TryLaterError
     from midrun.model import events as events
     from midrun.model.attachments import resolve_attachments as resolve_attachments
     from midrun.model.errors import InvalidMessageError as InvalidMessageError
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from midrun.model.labels import format_steering as format_steering
     from midrun.model.message import QueuedMessage as QueuedMessage
     from midrun.model.message import queued_source as queued_source
+    from midrun.model.reply import Reply as Reply
     from midrun.queue.message_queue import DEFAULT_MAX_PENDING as DEFAULT_MAX_PENDING
     from midrun.queue.message_queue import MessageQueue as MessageQueue
     from midrun.session.api import SessionAPI as SessionAPI
@@ -44,7 +47,9 @@ _NAMES_BY_MODULE = {
     "delivery.capability": ["MessageQueueCapability"],
     "delivery.steer_injection": ["SteerInjection"],
     "delivery.runs": ["run_with_queue"],
+    "engine.carriers": ["RefusedError", "TryLaterError"],
     "model": ["events"],
+    "model.reply": ["Reply"],
     "model.errors": [
         "InvalidMessageError",
         "MessageStateError",

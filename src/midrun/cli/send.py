@@ -36,6 +36,7 @@ def send(
     source: Annotated[str, Option(metavar="NAME", help="Who it is from, as the model is told.")] = "cli",
     key: Annotated[str | None, Option(metavar="TEXT", help="Makes a retry harmless.")] = None,
     file: Annotated[list[Path] | None, Option(metavar="PATH", help="Attach this file. Repeatable.")] = None,
+    reply_to: Annotated[str | None, Option(metavar="NAME", help="A destination that is owed the answer.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the answer, and print it.")] = False,
     lines: Annotated[bool, Option("--lines", help="Forward standard input in batches, each under TEXT.")] = False,
     url: options.Url = None,
@@ -50,6 +51,8 @@ def send(
         raise InvalidMessageError("give the text to send, or - to read it from standard input")
     fields: dict[str, Any] = {"source": source, "mode": "steer" if steer else "auto", "interrupt": now}
     fields["subagent"] = subagent
+    if reply_to is not None:
+        fields["reply_to"] = {"to": reply_to}
     with Client(url, session=session) as client:
         if lines:
             receipts = _forward(client, "" if words == "-" else words, fields)

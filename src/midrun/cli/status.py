@@ -22,7 +22,7 @@ def status(
 ) -> None:
     """Show what a session is doing or waiting for.
 
-    With no --session among many, it shows each one that is busy, held, failed or damaged.
+    With no --session among many, it shows each one that is busy, held, failed, stuck or damaged.
     """
 
     async def look() -> tuple[bool, list[Status]]:
@@ -30,7 +30,7 @@ def status(
             return found.id is not None, await found.statuses()
 
     one, statuses = asyncio.run(look())
-    shown = statuses if one else [each for each in statuses if wording.left_over(each) or each.error]
+    shown = statuses if one else [each for each in statuses if wording.left_over(each) or each.error or each.stuck]
     if as_json:
         print(dumps(asdict(shown[0]) if one else {"sessions": list(map(asdict, shown))}))
         return
@@ -58,6 +58,9 @@ def _print(status: Status) -> None:
         print(f"✗ the last turn failed: {one_line(status.error, 300)}\n  To run it again: midrun retry {where}")
     elif status.held or status.state == "paused":
         print(f"  To go on: midrun resume {where}")
+    if status.stuck:
+        print(f"✗ {status.stuck} stuck in the outbox: {one_line(status.stuck_error or '', 300)}")
+        print(f"  To see and retry: midrun outbox {where}")
     printer = Printer(False, f"To allow it: midrun approve ID {where}", f"To answer: midrun reply ID TEXT {where}")
     for event in (*status.subagents, *status.approvals, *status.questions):
         printer.show(event)

@@ -16,6 +16,7 @@ from midrun.model.effect import Effect
 from midrun.model.errors import NotFoundError, SessionStateError
 from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import SETTLED, Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
+from midrun.model.reply import checked_reply_to
 from midrun.model.status import Snapshot, Status
 from midrun.model.validation import checked_metadata, checked_session_id
 
@@ -102,6 +103,7 @@ class RemoteSession:
         expect_turn: int | None = None,
         if_idle: bool = False,
         speaker: Speaker | None = None,
+        reply_to: Mapping[str, Any] | None = None,
     ) -> QueuedMessage:
         metadata = checked_metadata({} if metadata is None else metadata)
         source = metadata.get("source")
@@ -116,6 +118,8 @@ class RemoteSession:
             "if_idle": if_idle,
             "speaker": speaker or ("user" if source is None else "outside"),
         }
+        if reply_to is not None:
+            body["reply_to"] = checked_reply_to(reply_to)
         if body["speaker"] == "outside":
             body["source"] = "external" if source is None else str(source)
         return convert.message(await self._call("POST", "/messages", body))
@@ -188,6 +192,9 @@ class RemoteSession:
 
     async def retry_effect(self, id: str) -> Effect:
         return convert.record(Effect, await self._call("POST", f"/outbox/{segment(id)}/retry"))
+
+    async def drop_effect(self, id: str) -> None:
+        await self._call("DELETE", f"/outbox/{segment(id)}")
 
     async def wait_idle(self) -> Status:
         return convert.status(await self._wait("/status?", lambda status: status["state"] != "busy"))

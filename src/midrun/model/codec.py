@@ -44,6 +44,8 @@ def load_message(encoded_fields: str, encoded_content: str, *, session: str) -> 
         fields["metadata"] = Metadata(fields["metadata"])
         if fields["metadata"].get("source") is not None:  # Format 1 did not store the speaker.
             fields["speaker"] = "outside"
+        if fields.get("reply_to"):
+            fields["reply_to"] = Metadata(fields["reply_to"])
         for name in _TIMES:
             if fields.get(name):
                 fields[name] = datetime.fromisoformat(fields[name])

@@ -31,3 +31,8 @@ class Effect:
     """No process takes it up before then, because it is not due, is claimed, or is backing off."""
     error: str | None = None
     """Why its last attempt did not succeed."""
+
+    @property
+    def stuck(self) -> bool:
+        """Whether it has failed, has expired or is backing off."""
+        return self.state != "sent" and self.error is not None

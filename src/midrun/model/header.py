@@ -76,6 +76,13 @@ class Header(Activity):
     last_effect: int = 0
     owed: int = 0
     """How many effects are pending."""
+    stuck: int = 0
+    """How many effects have failed, have expired or are backing off."""
+    stuck_error: str | None = None
+    replying: bool = False
+    """Whether it has records of messages that are owed a reply."""
+    notify: Sequence[str] = ()
+    """The destinations that are told when a turn parks or fails."""
     subscribers: Sequence[Sequence[str]] = ()
     """The moment, kind and target of each effect that is deferred whenever that moment comes."""
 

@@ -73,6 +73,8 @@ class QueuedMessage:
     interrupt: bool = False
     subagent: str | None = None
     """The id of the subagent it is addressed to, if any."""
+    reply_to: Mapping[str, Any] | None = None
+    """Where its answer goes: `to` names a destination, and the rest is for that destination to read."""
     delivery: Delivery = "queued"
     """How a session took it: it `started` a turn, `steered` one, or was `queued` behind one."""
     position: int = 0

@@ -47,6 +47,10 @@ class Status:
     owed: int = 0
     """How many effects wait in its outbox."""
     config: Configured = field(default_factory=Configured)
+    stuck: int = 0
+    """How many effects have failed, have expired or are backing off."""
+    stuck_error: str | None = None
+    """The latest reason for that."""
 
     @staticmethod
     def of(session_id: str, header: Header, updated: float | None = None) -> Status:
@@ -71,6 +75,8 @@ class Status:
             owner=header.belongs_to,
             owed=header.owed,
             config=header.configured,
+            stuck=header.stuck,
+            stuck_error=header.stuck_error if header.stuck else None,
         )
 
     def activity(self) -> Activity:

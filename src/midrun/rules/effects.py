@@ -74,6 +74,21 @@ async def retry(tx: Transaction, effect_id: str) -> Effect:
     return _put(tx, effect, state="pending", next_attempt=now, expires=expires, error=None)
 
 
+async def drop(tx: Transaction, effect_id: str) -> None:
+    effect = await get(tx, effect_id)
+    if not effect.stuck:
+        raise SessionStateError(f"effect {effect_id} is not stuck, so it cannot be dropped")
+    tx.put_effect(effect, None)
+
+
+async def listed(tx: Transaction) -> list[Effect]:
+    """The outbox. A store forgets old effects behind the header's back, so the stuck ones are counted anew."""
+    found = await tx.effects()
+    if (stuck := sum(effect.stuck for effect in found)) != tx.header.stuck:
+        tx.update(stuck=stuck)
+    return found
+
+
 # What a courier does
 
 

@@ -21,6 +21,7 @@ from midrun.model.labels import split_content, with_text
 from midrun.model.message import LANES, PENDING, Lane, Priority, QueuedMessage, State, evolve, lane_of
 from midrun.model.text import one_line
 from midrun.model.validation import checked_content, from_outside
+from midrun.rules import replies
 from midrun.store.transaction import KEEP_SETTLED, Transaction
 
 Batch = list[QueuedMessage]
@@ -57,6 +58,8 @@ async def send(
     else:
         fields["delivery"] = "started"
         header.opening, header.opener = draft.priority, draft.id
+    if draft.reply_to:
+        replies.accepted(tx, draft)
     return tx.put(None, draft)
 
 
@@ -211,9 +214,13 @@ async def next_batches(tx: Transaction, lane: Lane, *, through_interrupts: bool 
 
 def mark_claimed(tx: Transaction, batches: Iterable[Batch]) -> list[Batch]:
     now = datetime.now(UTC)
-    return [
-        [tx.put(m, evolve(m, state="claimed", claimed_at=now, attempts=m.attempts + 1)) for m in b] for b in batches
-    ]
+
+    def claimed(old: QueuedMessage) -> QueuedMessage:
+        if old.reply_to:
+            replies.claimed(tx, old)
+        return tx.put(old, evolve(old, state="claimed", claimed_at=now, attempts=old.attempts + 1))
+
+    return [list(map(claimed, batch)) for batch in batches]
 
 
 async def claim(tx: Transaction, lane: Lane) -> list[Batch]:
@@ -241,8 +248,12 @@ def mark(tx: Transaction, messages: Iterable[QueuedMessage], state: State, **fie
 
 
 def mark_delivered(tx: Transaction, messages: Iterable[QueuedMessage], **where: Any) -> list[QueuedMessage]:
-    return mark(tx, messages, "delivered", settled_at=datetime.now(UTC), **where)
+    delivered = mark(tx, messages, "delivered", settled_at=datetime.now(UTC), **where)
+    for message in delivered:
+        replies.delivered(tx, message)
+    return delivered
 
 
-def mark_withdrawn(tx: Transaction, messages: Iterable[QueuedMessage], **why: Any) -> list[QueuedMessage]:
+def mark_withdrawn(tx: Transaction, messages: Sequence[QueuedMessage], **why: Any) -> list[QueuedMessage]:
+    replies.withdrawn(tx, messages, why.get("error"))
     return mark(tx, messages, "withdrawn", settled_at=datetime.now(UTC), **why)

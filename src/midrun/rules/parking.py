@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from midrun.model import answers, events
 from midrun.model.activity import Fields, without
 from midrun.model.errors import NotFoundError, SessionStateError
-from midrun.rules import effects, history
+from midrun.rules import effects, history, replies
 from midrun.store.transaction import Transaction
 
 TIMEOUT, WAKE = "timeout", "wake"
@@ -39,6 +39,7 @@ async def ask(tx: Transaction, asks: Sequence[Ask]) -> None:
             entry["timeout"] = effects.defer(tx, TIMEOUT, event.id, due=event.expires, lifetime=None).id
         tx.update(asks={**tx.header.asks, event.id: entry})
         tx.emit(event)
+        await replies.asked(tx, event)
         effects.announce(tx, "asked", id=event.id, kind=kind, tool=event.tool, summary=event.summary)
     show_first(tx)
 

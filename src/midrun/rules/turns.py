@@ -11,7 +11,7 @@ from midrun.model import codec, events
 from midrun.model.errors import SessionStateError
 from midrun.model.header import Header
 from midrun.model.message import PRIORITIES, Outcome, Priority, QueuedMessage
-from midrun.rules import effects, messages, parking
+from midrun.rules import effects, messages, parking, replies
 from midrun.store.transaction import Transaction
 
 MAX_TAKEOVERS = 5
@@ -188,6 +188,7 @@ async def _close(tx: Transaction, outcome: Outcome, output: Any, error: str | No
     ended = events.TurnEnded(turn=header.turn, outcome=outcome, output=output, error=error)
     tx.write("turns", header.turn, codec.dumps(ended.to_json()))
     tx.emit(ended)
+    await replies.ended(tx, outcome, output, error)
     effects.announce(tx, "turn_ended", outcome=outcome, output=output, error=error, idle=not header.has_queued)
     if not header.has_queued:
         tx.emit(events.Idle(held=sum(header.counts["held"].values())))

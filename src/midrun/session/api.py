@@ -69,6 +69,7 @@ class SessionAPI(Protocol):
         expect_turn: int | None = None,
         if_idle: bool = False,
         speaker: Speaker | None = None,
+        reply_to: Mapping[str, Any] | None = None,
     ) -> QueuedMessage:
         """Send a message. The result's `delivery` says whether it `started` a turn, `steered` one or was `queued`.
 
@@ -81,6 +82,7 @@ class SessionAPI(Protocol):
             expect_turn: Refuse the message unless this is the running turn.
             if_idle: Refuse the message unless it starts a turn.
             speaker: `user`, or `outside`, which is labelled. By default a `source` in `metadata` makes it outside.
+            reply_to: `{"to": NAME, …}`. The turn that answers the message owes that destination one reply.
         """
 
     async def inject_external_message(
@@ -164,6 +166,9 @@ class SessionAPI(Protocol):
 
     async def retry_effect(self, id: str) -> Effect:
         """Try an effect again now, if it has failed, has expired or is backing off."""
+
+    async def drop_effect(self, id: str) -> None:
+        """Remove such an effect for good."""
 
     async def wait_idle(self) -> Status:
         """Wait until no turn runs or is parked, and nothing is queued."""

@@ -25,11 +25,13 @@ from midrun.model.message import (
     Speaker,
     evolve,
 )
+from midrun.model.reply import checked_reply_to
 from midrun.model.status import Snapshot, Status
 from midrun.queue import slot
 from midrun.queue.message_queue import MessageQueue
 from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
+from midrun.session.destinations import Destinations
 from midrun.session.listening import listen
 from midrun.store.base import Store, read_header
 from midrun.store.transaction import Rule, Transaction
@@ -51,6 +53,7 @@ class Home:
     def __init__(self, store: Store, max_pending: int | None) -> None:
         self.store = store
         self.max_pending = max_pending
+        self.destinations = Destinations(store)
 
     async def ready(self) -> None:
         """Called before anything that gives a session work."""
@@ -97,6 +100,7 @@ class LocalSession(SessionAPI):
         expect_turn: int | None = None,
         if_idle: bool = False,
         speaker: Speaker | None = None,
+        reply_to: Mapping[str, Any] | None = None,
     ) -> QueuedMessage:
         validation.check_choice("mode", mode, _MODES)
         if mode == "follow_up" and (interrupt or subagent is not None):
@@ -111,6 +115,9 @@ class LocalSession(SessionAPI):
             if interrupt or not subagent or not isinstance(content, str):
                 raise InvalidMessageError("a message to a subagent needs its id, takes only text, and cannot interrupt")
             message = evolve(message, subagent=subagent)
+        if reply_to is not None:
+            message = evolve(message, reply_to=checked_reply_to(reply_to))
+            await self._home.destinations.check(reply_to["to"])
 
         async def send(tx: Transaction) -> QueuedMessage:
             if not tx.header.position:  # The first message creates the session, so it says whose that is.
@@ -220,10 +227,13 @@ class LocalSession(SessionAPI):
         return await self._queue.get(id) if self._queue._loads_attachments else found[0], answer
 
     async def outbox(self) -> list[Effect]:
-        return await self._store.read(self.id, Transaction.effects)
+        return await self._store.transact(self.id, effects.listed)
 
     async def retry_effect(self, id: str) -> Effect:
         return await self._store.transact(self.id, effects.retry, id)
+
+    async def drop_effect(self, id: str) -> None:
+        await self._store.transact(self.id, effects.drop, id)
 
     async def wait_idle(self) -> Status:
         await self._home.ready()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -19,9 +19,11 @@ from midrun.engine.runner import Runner
 from midrun.model import telemetry
 from midrun.model.errors import SessionStateError, StoreError
 from midrun.model.header import Header
+from midrun.model.reply import Destination
 from midrun.model.setup import Setup, checked_timeout, name_of
 from midrun.model.tasks import stop, uninterrupted
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING, MessageQueue, lease_of
+from midrun.session.destinations import Destinations
 from midrun.session.local import Home
 from midrun.session.sessions import LocalSessions, check_ready
 from midrun.store import open_store
@@ -49,6 +51,8 @@ class SessionPool(LocalSessions):
         retention: How long settled messages, their keys and events are kept. `None` bounds only their number.
         agent_for: Gives a session's agent from its id and owner, each time that a turn starts or goes on here.
         deps_for: The same, for its deps. Either may be async.
+        destinations: By name, the async functions that are given each `Reply` to a message with a `reply_to`.
+        notify: Those of them that are also told of every turn that parks or fails.
     """
 
     def __init__(
@@ -66,6 +70,8 @@ class SessionPool(LocalSessions):
         deps_for: Factory[Any] | None = None,
         agent_name: str | None = None,
         answer_timeout: float | None = None,
+        destinations: Mapping[str, Destination] | None = None,
+        notify: Collection[str] = (),
     ) -> None:
         if agent is None and agent_for is None and concurrency:
             raise TypeError("a pool needs an agent or agent_for")
@@ -80,7 +86,8 @@ class SessionPool(LocalSessions):
         self._home.agent_name = name if name or concurrency else None  # A mere front door speaks for no agent.
         self._answer_timeout = checked_timeout(answer_timeout)
         self._retention = retention
-        self._carriers: dict[str, Carrier] = {}
+        self._home.destinations.add(destinations or {}, notify)
+        self._carriers: dict[str, Carrier] = self._home.destinations.carriers
         self._crew = Crew(name, concurrency, self._runner_for, lambda: self._lookout.look_again())
         self._lookout: Lookout
         self._housekeeping: asyncio.Task[None] | None = None
@@ -115,6 +122,7 @@ class SessionPool(LocalSessions):
         return Runner(partial(self._load, session_id), queue, lease_of(queue), self._answer_timeout)
 
     async def _load(self, session_id: str, header: Header) -> Setup:
+        await self._home.destinations.watch_over(session_id, header)
         setup = self._setup
         for name, factory in self._factories.items():
             made = factory(session_id, header.belongs_to)
@@ -126,10 +134,16 @@ class SessionPool(LocalSessions):
         while True:
             with suppress(StoreError):  # The lookout reports it.
                 telemetry.depth.set(await self._store.depth())
+                await self._home.destinations.tend()
                 if self._retention is not None and time.monotonic() >= prune_at:
                     await self._store.prune(datetime.now(UTC) - self._retention)
                     prune_at = time.monotonic() + min(self._retention.total_seconds(), _PRUNE_SECONDS)
             await asyncio.sleep(_DEPTH_SECONDS)
+
+
+def destinations_of(pool: SessionPool) -> Destinations:
+    """Where a bridge plugs in. It is no method, so that it stays out of the public API."""
+    return pool._home.destinations
 
 
 class _Home(Home):

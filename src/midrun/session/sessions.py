@@ -26,6 +26,7 @@ class LocalSessions(SessionsAPI):
 
     async def __aenter__(self) -> Self:
         await self._home.store.depth()  # An unusable store is reported now.
+        await self._home.destinations.publish()
         await self._home.ready()
         return self
 

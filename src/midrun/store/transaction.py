@@ -16,6 +16,7 @@ from midrun.model.effect import Effect
 from midrun.model.events import Event
 from midrun.model.header import Header
 from midrun.model.message import SETTLED, Lane, QueuedMessage, State, lane_of, new_id
+from midrun.model.text import one_line
 from midrun.model.validation import check_name
 
 T = TypeVar("T")
@@ -264,6 +265,9 @@ class Transaction:
         elif old:
             self._extra().effects[old.id] = None
         self.header.owed += bool(new and new.state == "pending") - bool(old and old.state == "pending")
+        self.header.stuck += bool(new and new.stuck) - bool(old and old.stuck)
+        if new and new.stuck:
+            self.header.stuck_error = one_line(f"{new.target}: {new.error}", 300)
 
     def _extra(self) -> Extra:
         self.dirty, self.extra = True, self.extra or Extra()

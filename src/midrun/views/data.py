@@ -13,7 +13,7 @@ _MORE = ("delivery_mode", "metadata", "key", "attempts", "run_id", "request", "c
 
 
 def shown(message: QueuedMessage) -> dict[str, Any]:
-    return summary(message) | {name: getattr(message, name) for name in _MORE}
+    return summary(message) | {name: getattr(message, name) for name in (*_MORE, "reply_to")}
 
 
 def shown_snapshot(snapshot: Snapshot) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class Message(Reply):
     attachments: list[str]
     metadata: dict[str, Any]
     key: str | None
+    reply_to: dict[str, Any] | None
     position: int
     interrupt: bool
     subagent: str | None

@@ -71,6 +71,8 @@ class NewMessage(NewContent):
     """Refuse the message unless it starts a turn."""
     subagent: str | None = None
     """Steer this running subagent instead of the agent."""
+    reply_to: dict[str, Any] | None = None
+    """`{"to": NAME, …}`. The turn that answers the message owes that destination one reply."""
 
 
 def _drop_defaults(schema: dict[str, Any]) -> None:
@@ -123,6 +125,7 @@ async def send(session: SessionAPI, body: NewMessage, request: Request) -> dict[
         expect_turn=body.expect_turn,
         if_idle=body.if_idle,
         speaker=body.speaker,
+        reply_to=body.reply_to,
     )
     if prefers(request, "return=representation"):
         return shown(message)

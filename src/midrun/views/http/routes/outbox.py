@@ -7,7 +7,7 @@ from typing import Any
 
 from midrun.model.effect import Effect
 from midrun.session.api import SessionAPI
-from midrun.views.http.bodies import Reply
+from midrun.views.http.bodies import DONE, Done, Reply
 from midrun.views.http.routing import Router
 
 router = Router()
@@ -27,3 +27,10 @@ async def outbox(session: SessionAPI) -> dict[str, Any]:
 async def retry_effect(session: SessionAPI, id: str) -> dict[str, Any]:
     """Try an effect again now."""
     return asdict(await session.retry_effect(id))
+
+
+@router.delete("/outbox/{id}", "control", Done)
+async def drop_effect(session: SessionAPI, id: str) -> dict[str, Any]:
+    """Remove an effect that is stuck."""
+    await session.drop_effect(id)
+    return DONE
