@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
     from midrun.engine.carriers import RefusedError as RefusedError
     from midrun.engine.carriers import TryLaterError as TryLaterError
+    from midrun.features.teams.capability import Teams as Teams
+    from midrun.features.teams.peers import Peers as Peers
     from midrun.model import events as events
     from midrun.model.attachments import resolve_attachments as resolve_attachments
     from midrun.model.errors import InvalidMessageError as InvalidMessageError
@@ -48,6 +50,8 @@ _NAMES_BY_MODULE = {
     "delivery.steer_injection": ["SteerInjection"],
     "delivery.runs": ["run_with_queue"],
     "engine.carriers": ["RefusedError", "TryLaterError"],
+    "features.teams.capability": ["Teams"],
+    "features.teams.peers": ["Peers"],
     "model": ["events"],
     "model.reply": ["Reply"],
     "model.errors": [

@@ -40,4 +40,6 @@ MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Sess
 SessionStateError SteerInjection StoreError connect create_app create_deep_agent events format_follow_up
 
 format_steering queued_source resolve_attachments run_with_queue
+
+Peers Teams
 """

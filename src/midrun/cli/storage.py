@@ -37,5 +37,5 @@ async def session_id(store: str | None, given: str | None, latest: bool) -> str 
         raise InvalidMessageError("give --continue or --session, not both")
     async with existing_store(store) as opened:
         for status in await opened.sessions(1):
-            return status.id
+            return status.lead or status.id
     raise NotFoundError("there is no session to continue here")

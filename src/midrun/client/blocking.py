@@ -11,6 +11,7 @@ import httpx2
 from midrun.client import endpoint
 from midrun.client.wire import Cursor, Json, Wire, attachments, segment
 from midrun.model.errors import NotFoundError
+from midrun.model.team import is_teammate_id
 
 if TYPE_CHECKING:
     from midrun.model.events import Event
@@ -155,7 +156,7 @@ def _discover(session: str | None) -> tuple[str, str, str | None]:
     url, token, _ = endpoint.nearest(session is not None)
     if session is not None and url.endswith("/messages"):
         with Client(url, token=token) as listener:
-            if (live := listener.status()["id"]) != session:
+            if (live := listener.status()["id"]) != session and not is_teammate_id(live, session):
                 raise NotFoundError(f"the session that listens here is {live}, not {session}")
-        return url, token, None
+        return url, token, None if live == session else session
     return url, token, session

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import httpx2
 
 from midrun.client import convert
+from midrun.client.teams import RemoteTeam
 from midrun.client.wire import Cursor, Json, Wire, segment
 from midrun.model.codec import dumps
 from midrun.model.config import Choices, Remember, checked
@@ -18,6 +19,7 @@ from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import SETTLED, Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.reply import checked_reply_to
 from midrun.model.status import Snapshot, Status
+from midrun.model.team import is_teammate_id
 from midrun.model.validation import checked_metadata, checked_session_id
 
 if TYPE_CHECKING:
@@ -60,9 +62,9 @@ class RemoteSessions:
 
     def session(self, id: str) -> RemoteSession:
         checked_session_id(id)
-        if self.only not in (None, id):
+        if self.only and id != self.only and not is_teammate_id(self.only, id):
             raise NotFoundError(f"the session that listens here is {self.only}, not {id}")
-        return RemoteSession(self, id, "" if self.only else f"/sessions/{segment(id)}")
+        return RemoteSession(self, id, "" if id == self.only else f"/sessions/{segment(id)}")
 
     async def sessions(self, limit: int = 100) -> list[Status]:
         if self.only:
@@ -79,7 +81,7 @@ class RemoteSessions:
             return self.wire.result(await self.http.request(**self.wire.request(method, path, body, longer)))
 
 
-class RemoteSession:
+class RemoteSession(RemoteTeam):
     """Its messages name their attachments, whose bytes stay on the server."""
 
     def __init__(self, server: RemoteSessions, id: str, prefix: str) -> None:

@@ -12,6 +12,7 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models import ModelRequestContext
 
 from midrun.delivery.calls import running_call
+from midrun.engine import teammates
 from midrun.engine.ending import Park
 from midrun.model.errors import MidrunError
 from midrun.model.events import Configured
@@ -54,6 +55,7 @@ async def current() -> Configured:
     """`latest`, read afresh: a permission that another process has just taken away must not be used."""
     if following := _following.get():
         lease = following.turn.lease
+        await teammates.catch_up(following.turn)
         following.heard = await lease.store.read(lease.session, read_header)
     return latest()
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from midrun.engine.carriers import Post
+from midrun.engine.followers import Followers, pause_followers
 from midrun.engine.lookout import Lookout
 from midrun.model.errors import LeaseLostError, MidrunError, StoreError
 from midrun.model.events import StoreTrouble
@@ -57,6 +58,10 @@ class Keeper:
         self._helpers: tuple[asyncio.Task[None], Lookout] | None = None
         self._trouble: str | None = None
         self._closing = False
+        self._followers = Followers(
+            queue, agent, load, answer_timeout, lambda: self.watch.header if self.lease and self.watch else None
+        )
+        self._grace = 0.0
 
     async def open(self, hold_unfinished: bool) -> Header:
         """Start, and return the header as it was before."""
@@ -65,6 +70,7 @@ class Keeper:
             header = await watch.until(lambda header: True)
             if (lease := await self._acquire()) and hold_unfinished:
                 await lease.transact(turns.pause)
+                await pause_followers(self._store, header)
         except BaseException:
             self._let_go()
             self.watch = None
@@ -72,11 +78,15 @@ class Keeper:
             raise
         if not turns.may_run(header, self._agent):
             logger.warning("session %s belongs to the agent %r, so it does not run here", self._session, header.agent)
-        self._helpers = asyncio.create_task(self._serve(watch)), Lookout(Post(self._store, self._queue.max_pending))
+        lookout = Lookout(Post(self._store, self._queue.max_pending), self._followers)
+        self._helpers, self._followers.look_again = (
+            (asyncio.create_task(self._serve(watch)), lookout),
+            lookout.look_again,
+        )
         return header
 
     def hand_over(self, grace: float) -> None:
-        self._closing = True
+        self._closing, self._grace = True, grace
         if self._runner:
             self._runner.hand_over(grace)
 
@@ -84,6 +94,7 @@ class Keeper:
         """Call `hand_over` first."""
         try:
             if self._helpers:
+                await self._followers.close(self._grace)
                 async with self._working:
                     await stop(self._helpers[0])
                 await self._helpers[1].close()

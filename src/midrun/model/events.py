@@ -25,6 +25,7 @@ __all__ = [
     "QuestionAsked",
     "StoreTrouble",
     "SubagentChanged",
+    "TeamChanged",
     "TextDelta",
     "TextDiscarded",
     "ThinkingDelta",
@@ -37,7 +38,7 @@ __all__ = [
     "Waiting",
 ]
 
-NoticeKind: TypeAlias = Literal["compacted", "shortened", "set_aside", "cut", "advice"]
+NoticeKind: TypeAlias = Literal["compacted", "shortened", "set_aside", "cut", "advice", "limit"]
 
 _KINDS: dict[str, type[Event]] = {}
 
@@ -325,6 +326,15 @@ class SubagentChanged(Event):
     name: str
     task: str
     running: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamChanged(Event):
+    """Something happened to the session's team or its tasks. `team()` has how they stand."""
+
+    type = "team_changed"
+    text: str
+    """One printable line."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,6 +73,15 @@ class Header(Activity):
     uses: Mapping[str, int] = EMPTY
     """How far into each other line its history reaches."""
 
+    lead: str | None = None
+    """In a teammate, the session at the top of its team, whose agent, deps and permissions it runs with."""
+    followers: Sequence[str] = ()
+    """The sessions that run beside this one where it has no pool, such as its teammates."""
+    stopped: int = 0
+    """The version at which it was stopped, until it is resumed or a turn begins. It holds agents' messages."""
+    talk: Fields = EMPTY
+    """Where it stands in an exchange between agents. `rules/talk.py` keeps it."""
+
     last_effect: int = 0
     owed: int = 0
     """How many effects are pending."""

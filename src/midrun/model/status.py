@@ -44,6 +44,8 @@ class Status:
     """The name of the agent that it belongs to. It is empty for an unnamed agent, and null until one is known."""
     owner: str | None = None
     """Whose session it is, if its creator said."""
+    lead: str | None = None
+    """If it is a teammate, the session at the top of its team."""
     owed: int = 0
     """How many effects wait in its outbox."""
     config: Configured = field(default_factory=Configured)
@@ -73,6 +75,7 @@ class Status:
             silent=bool(header.ending) and time.time() - header.ending_at > _SILENT_SECONDS,
             agent=header.agent,
             owner=header.belongs_to,
+            lead=header.lead,
             owed=header.owed,
             config=header.configured,
             stuck=header.stuck,

@@ -15,7 +15,7 @@ from midrun.model.errors import NotFoundError, SessionStateError
 from midrun.model.message import new_id
 from midrun.store.transaction import Transaction
 
-Moment: TypeAlias = Literal["turn_ended", "asked", "cancelled", "stopped"]
+Moment: TypeAlias = Literal["turn_ended", "asked", "cancelled", "stopped", "resumed"]
 
 LIFETIME = 24 * 3600.0
 

@@ -21,7 +21,7 @@ from midrun.model.labels import split_content, with_text
 from midrun.model.message import LANES, PENDING, Lane, Priority, QueuedMessage, State, evolve, lane_of
 from midrun.model.text import one_line
 from midrun.model.validation import checked_content, from_outside
-from midrun.rules import replies
+from midrun.rules import effects, replies
 from midrun.store.transaction import KEEP_SETTLED, Transaction
 
 Batch = list[QueuedMessage]
@@ -155,6 +155,9 @@ async def resume(tx: Transaction) -> list[QueuedMessage]:
     held = await select(tx, ["held"])
     if tx.header.paused:
         tx.update(paused=False)
+    if tx.header.stopped:
+        tx.update(stopped=0)
+    effects.announce(tx, "resumed")
     return mark(tx, held, "queued")
 
 

@@ -64,7 +64,7 @@ async def begin(tx: Transaction, leave_when_idle: bool) -> Begun | None:
         await (parking.abandon(tx) if header.interrupts else parking.unpark(tx))
         batches = await messages.claim(tx, opening) if opening else []
     else:
-        tx.update(turn=header.turn + 1, running=True, error=None, takeovers=0)
+        tx.update(turn=header.turn + 1, running=True, error=None, takeovers=0, stopped=0)
         tx.emit(events.TurnStarted(turn=header.turn))
         batches = await messages.claim_opening(tx, opening)
         tx.update(opening=batches[0][0].priority, opener=batches[0][0].id)
@@ -123,6 +123,8 @@ async def halt(tx: Transaction, outcome: Outcome) -> tuple[int, list[QueuedMessa
     waiting = await messages.select(tx, ["claimed", "queued"], PRIORITIES)
     if outcome == "stopped":
         affected = _hold(tx, waiting, None)
+        if header.version:
+            tx.update(stopped=header.version)
     else:
         own = sorted((m for m in waiting if m.speaker == "user"), key=lambda m: m.position)
         messages.mark(tx, [m for m in waiting if m.speaker != "user" and m.state == "claimed"], "queued")

@@ -10,6 +10,7 @@ from midrun.model.effect import Effect
 from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.status import Snapshot, Status
+from midrun.session.teams_api import TeamAPI
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -44,7 +45,7 @@ class QueueAPI(Protocol):
 
 
 @runtime_checkable
-class SessionAPI(Protocol):
+class SessionAPI(TeamAPI, Protocol):
     """One session. `Session`, `pool.session(id)` and `connect(…).session(id)` all behave as written here."""
 
     @property

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
+from midrun.engine.followers import pause_followers
 from midrun.model.setup import Setup
 from midrun.model.status import Status
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.rules import turns
 from midrun.session.session import Session
 from midrun.session.sessions import list_sessions
+from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
 
 
@@ -50,6 +52,8 @@ class HostedSession(Session):
         await self.close()
         try:
             status = await self._store.transact(self.id, pause)
+            if ran_here:
+                await pause_followers(self._store, await self._store.read(self.id, read_header))
             if not status.last_event:
                 await self._store.delete(self.id)
             return status

@@ -33,6 +33,7 @@ from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
 from midrun.session.destinations import Destinations
 from midrun.session.listening import listen
+from midrun.session.teams import LocalTeam
 from midrun.store.base import Store, read_header
 from midrun.store.transaction import Rule, Transaction
 
@@ -59,7 +60,7 @@ class Home:
         """Called before anything that gives a session work."""
 
 
-class LocalSession(SessionAPI):
+class LocalSession(LocalTeam, SessionAPI):
     """It holds no task or connection of its own. `SessionAPI` has the docstrings."""
 
     def __init__(self, home: Home, id: str, owner: str | None = None) -> None:

@@ -125,7 +125,7 @@ class SessionPool(LocalSessions):
         await self._home.destinations.watch_over(session_id, header)
         setup = self._setup
         for name, factory in self._factories.items():
-            made = factory(session_id, header.belongs_to)
+            made = factory(header.lead or session_id, header.belongs_to)
             setup = replace(setup, **{name: await made if inspect.isawaitable(made) else made})
         return setup
 

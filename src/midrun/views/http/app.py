@@ -28,6 +28,10 @@ def build_app(target: Session | SessionPool, token: str, allowed_hosts: Collecti
     routes = [route for router in ROUTERS for route in router.routes_for(is_pool(target))]
     document = cache(lambda: openapi.document(routes))
     own = Router("server")
+    # A lone session's teammates run in its process, so they are reached through it, as they would be in a pool.
+    theirs = (
+        [] if is_pool(target) else [r for each in ROUTERS if each.subject == "session" for r in each.routes_for(True)]
+    )
 
     @own.get("/openapi.json", "any", None)
     async def describe(_: object) -> dict[str, Any]:
@@ -47,5 +51,5 @@ def build_app(target: Session | SessionPool, token: str, allowed_hosts: Collecti
     )
     app.state.target, app.state.access = target, access
     # One flat list, since FastAPI matches an included router's routes twice for each request.
-    app.router.routes.extend(map(served, [*routes, *own.routes]))
+    app.router.routes.extend(map(served, [*routes, *own.routes, *theirs]))
     return app

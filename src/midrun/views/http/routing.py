@@ -91,7 +91,7 @@ def is_pool(target: object) -> bool:
 def session_of(request: HTTPConnection) -> SessionAPI:
     """The session that a request is about. Its messages only name their attachments."""
     target, id = request.app.state.target, request.path_params.get("session")
-    session: SessionAPI = target if id is None else target.session(id)
+    session: SessionAPI = target if id is None else target.session(id) if is_pool(target) else target.teammate(id)
     return session.without_attachments()
 
 

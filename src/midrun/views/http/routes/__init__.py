@@ -1,6 +1,6 @@
 """The routes, one small router to a file. Each passes a checked request to the session protocol."""
 
-from midrun.views.http.routes import answers, choices, events, history, messages, outbox, server, sessions, turns
+from midrun.views.http.routes import answers, choices, events, history, messages, outbox, server, sessions, team, turns
 
 ROUTERS = [
     messages.router,  # Paths are tried in this order, and most requests are sends.
@@ -10,6 +10,7 @@ ROUTERS = [
     choices.router,
     history.router,
     outbox.router,
+    team.router,
     sessions.router,
     server.router,
 ]
