@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
     from midrun.engine.carriers import RefusedError as RefusedError
     from midrun.engine.carriers import TryLaterError as TryLaterError
+    from midrun.features.monitors.capability import Monitors as Monitors
+    from midrun.features.schedules.capability import Schedules as Schedules
     from midrun.features.teams.capability import Teams as Teams
     from midrun.features.teams.peers import Peers as Peers
     from midrun.model import events as events
@@ -52,6 +54,8 @@ _NAMES_BY_MODULE = {
     "engine.carriers": ["RefusedError", "TryLaterError"],
     "features.teams.capability": ["Teams"],
     "features.teams.peers": ["Peers"],
+    "features.monitors.capability": ["Monitors"],
+    "features.schedules.capability": ["Schedules"],
     "model": ["events"],
     "model.reply": ["Reply"],
     "model.errors": [

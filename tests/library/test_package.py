@@ -34,6 +34,7 @@ def test_the_public_names_are_these():
 PUBLIC = """
 RefusedError Reply TryLaterError
 
+Monitors Schedules
 Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability MessageStateError
 MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session SessionAPI SessionPool
 

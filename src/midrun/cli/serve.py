@@ -40,6 +40,9 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A Host that a proxy passes on to loopback. Repeatable.")
     ] = None,
+    allow_monitors: Annotated[
+        bool, Option("--allow-monitors", help="Let an admin token start monitors, and so run any command here.")
+    ] = False,
     concurrency: Annotated[int, Option(min=0, metavar="N", help="How many sessions run here at once.")] = 100,
     lease: Annotated[
         float, Option(min=0.5, metavar="SECONDS", help="On Postgres, when a silent worker's sessions are taken over.")
@@ -83,17 +86,25 @@ def serve(
         agent_name=agent_name or "",  # With no agent of its own, it leaves each session to the first worker's.
         answer_timeout=answer_timeout,
     )
-    asyncio.run(_serve(pool, host, port, token, given is None, allow_host or [], grace))
+    asyncio.run(_serve(pool, host, port, token, given is None, allow_host or [], allow_monitors, grace))
 
 
 async def _serve(
-    pool: SessionPool, host: str, port: int, token: str, tell_token: bool, allowed_hosts: list[str], grace: float
+    pool: SessionPool,
+    host: str,
+    port: int,
+    token: str,
+    tell_token: bool,
+    allowed_hosts: list[str],
+    allow_monitors: bool,
+    grace: float,
 ) -> None:
     from midrun.views.http.server import serving
 
     with first_signal() as signalled, ExitStack() as files:
+        app = create_app(pool, token=token, allowed_hosts=allowed_hosts, allow_monitors=allow_monitors)
         # The port is taken first, so that a worker that cannot listen never starts a turn.
-        async with serving(create_app(pool, token=token, allowed_hosts=allowed_hosts), host, port) as url, pool:
+        async with serving(app, host, port) as url, pool:
             try:
                 path = private_folder(Path.cwd()) / endpoint.SERVER_FILE
                 files.enter_context(endpoint.published(path, url, token))

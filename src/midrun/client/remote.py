@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import httpx2
 
 from midrun.client import convert
+from midrun.client.clocks import RemoteClocks
 from midrun.client.teams import RemoteTeam
 from midrun.client.wire import Cursor, Json, Wire, segment
 from midrun.model.codec import dumps
@@ -81,7 +82,7 @@ class RemoteSessions:
             return self.wire.result(await self.http.request(**self.wire.request(method, path, body, longer)))
 
 
-class RemoteSession(RemoteTeam):
+class RemoteSession(RemoteTeam, RemoteClocks):
     """Its messages name their attachments, whose bytes stay on the server."""
 
     def __init__(self, server: RemoteSessions, id: str, prefix: str) -> None:

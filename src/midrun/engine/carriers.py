@@ -22,6 +22,8 @@ class Post(NamedTuple):
 
     store: Store
     max_pending: int | None
+    runs: Callable[[Transaction], bool] = lambda tx: True
+    """Whether this process is one that runs that session's turns."""
 
 
 class RefusedError(MidrunError):
@@ -47,6 +49,8 @@ class Carrier:
     is a commit sooner, which suits a target that goes by the key, such as a session."""
     timeout: float | None = 60
     """Seconds after which `send` is cancelled and counts as an error."""
+    at_home: bool = False
+    """Whether to leave it to a process that runs the session, and so has its files and its agent's trust."""
 
 
 _BUILT_IN = {

@@ -77,7 +77,7 @@ class Courier:
         try:
             while True:
                 self._offered_again.discard(line)
-                effect = await store.transact(session, effects.claim, kind, target, store.lease * carrier.exclusive)
+                effect = await store.transact(session, self._claim, kind, target)
                 if effect:
                     await self._carry(carrier, effect)
                 elif line not in self._offered_again:
@@ -90,6 +90,12 @@ class Courier:
             if self._passed_over and not self._busy[line[1:]]:
                 self._passed_over = False
                 self._look_again()
+
+    async def _claim(self, tx: Transaction, kind: str, target: str) -> Effect | None:
+        carrier = self.carriers[kind]
+        if carrier.at_home and not self._post.runs(tx):
+            return None
+        return await effects.claim(tx, kind, target, self._post.store.lease * carrier.exclusive)
 
     async def _carry(self, carrier: Carrier, effect: Effect) -> None:
         store = self._post.store

@@ -11,7 +11,9 @@ from midrun.engine.runner import Runner
 from midrun.model import telemetry
 from midrun.model.errors import DamagedError, LeaseLostError, StoreError
 from midrun.queue import slot
+from midrun.rules import turns
 from midrun.store.base import logger
+from midrun.store.transaction import Transaction
 
 _DAMAGED_SECONDS = 300.0
 
@@ -39,6 +41,9 @@ class Crew:
     @property
     def _room(self) -> int:
         return self._size - len(self.tasks) + len(self._waiting)
+
+    def may_run(self, tx: Transaction) -> bool:
+        return bool(self._size) and turns.may_run(tx.header, self.agent)
 
     def wanted(self) -> int:
         if self._room <= 0 or self._closing:

@@ -78,11 +78,10 @@ class Keeper:
             raise
         if not turns.may_run(header, self._agent):
             logger.warning("session %s belongs to the agent %r, so it does not run here", self._session, header.agent)
-        lookout = Lookout(Post(self._store, self._queue.max_pending), self._followers)
-        self._helpers, self._followers.look_again = (
-            (asyncio.create_task(self._serve(watch)), lookout),
-            lookout.look_again,
-        )
+        post = Post(self._store, self._queue.max_pending, lambda tx: tx.session == self._session and bool(self.lease))
+        lookout = Lookout(post, self._followers)
+        self._followers.look_again = lookout.look_again
+        self._helpers = asyncio.create_task(self._serve(watch)), lookout
         return header
 
     def hand_over(self, grace: float) -> None:

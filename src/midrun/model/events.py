@@ -20,9 +20,11 @@ __all__ = [
     "Gap",
     "Idle",
     "MessageChanged",
+    "MonitorChanged",
     "Notice",
     "QuestionAnswered",
     "QuestionAsked",
+    "ScheduleChanged",
     "StoreTrouble",
     "SubagentChanged",
     "TeamChanged",
@@ -335,6 +337,33 @@ class TeamChanged(Event):
     type = "team_changed"
     text: str
     """One printable line."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorChanged(Event):
+    """A monitor was added, was started or started again, or ended. Its lines come as messages."""
+
+    type = "monitor"
+    id: str
+    label: str
+    command: str
+    """Cut to 200 characters."""
+    state: Literal["starting", "running", "exited", "stopped", "failed"]
+    exit_code: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleChanged(Event):
+    """A schedule was added, fired or was cancelled."""
+
+    type = "schedule"
+    id: str
+    text: str
+    """Cut to 200 characters."""
+    state: Literal["waiting", "done", "cancelled"]
+    due: float
+    fired: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -95,6 +95,11 @@ class Header(Activity):
     subscribers: Sequence[Sequence[str]] = ()
     """The moment, kind and target of each effect that is deferred whenever that moment comes."""
 
+    monitors: Mapping[str, int] = EMPTY
+    """For each live monitor, which attempt of its effect runs it."""
+    unsent: Sequence[str] = ()
+    """The monitors that have lines waiting outside the queue."""
+
     def pending(self, lane: Lane) -> int:
         return self.counts["queued"][lane] + self.counts["held"][lane]
 

@@ -174,7 +174,7 @@ async def _changeable(tx: Transaction, message_id: str) -> QueuedMessage:
 
 
 def _check_room(tx: Transaction, lane: Lane, cap: int) -> None:
-    if tx.header.pending(lane) >= cap:
+    if tx.header.pending(lane) >= cap + len(tx.header.monitors):  # A monitor's message takes no sender's place.
         raise QueueFullError(f"the {lane} queue is full ({cap} pending): wait for the agent, or withdraw a message")
 
 

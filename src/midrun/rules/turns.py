@@ -11,7 +11,7 @@ from midrun.model import codec, events
 from midrun.model.errors import SessionStateError
 from midrun.model.header import Header
 from midrun.model.message import PRIORITIES, Outcome, Priority, QueuedMessage
-from midrun.rules import effects, messages, parking, replies
+from midrun.rules import effects, messages, monitors, parking, replies
 from midrun.store.transaction import Transaction
 
 MAX_TAKEOVERS = 5
@@ -68,6 +68,7 @@ async def begin(tx: Transaction, leave_when_idle: bool) -> Begun | None:
         tx.emit(events.TurnStarted(turn=header.turn))
         batches = await messages.claim_opening(tx, opening)
         tx.update(opening=batches[0][0].priority, opener=batches[0][0].id)
+    await monitors.release(tx)
     return Begun(header.copy(), batches)
 
 
@@ -109,7 +110,9 @@ async def end(tx: Transaction, outcome: Outcome, output: Any = None, error: str 
 async def deliver(tx: Transaction, ids: Collection[str], where: dict[str, Any]) -> list[QueuedMessage]:
     """Note that the model has answered those messages. The history that has them is saved by now."""
     tx.update(opening=None, opener=None)
-    return await messages.deliver(tx, ids, where | {"turn": tx.header.turn})
+    delivered = await messages.deliver(tx, ids, where | {"turn": tx.header.turn})
+    await monitors.release(tx)
+    return delivered
 
 
 async def release(tx: Transaction) -> None:

@@ -31,6 +31,7 @@ from midrun.queue import slot
 from midrun.queue.message_queue import MessageQueue
 from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
+from midrun.session.clocks import LocalClocks
 from midrun.session.destinations import Destinations
 from midrun.session.listening import listen
 from midrun.session.teams import LocalTeam
@@ -60,7 +61,7 @@ class Home:
         """Called before anything that gives a session work."""
 
 
-class LocalSession(LocalTeam, SessionAPI):
+class LocalSession(LocalTeam, LocalClocks, SessionAPI):
     """It holds no task or connection of its own. `SessionAPI` has the docstrings."""
 
     def __init__(self, home: Home, id: str, owner: str | None = None) -> None:

@@ -114,7 +114,9 @@ class SessionPool(LocalSessions):
         if self._closing and not self._store.durable:
             raise SessionStateError("the pool is closed, and its sessions were in memory")
         if not (self._housekeeping or self._closing):
-            self._lookout = Lookout(Post(self._store, self._home.max_pending), self._crew, self._carriers)
+            self._lookout = Lookout(
+                Post(self._store, self._home.max_pending, self._crew.may_run), self._crew, self._carriers
+            )
             self._housekeeping = asyncio.create_task(self._keep_house())
 
     def _runner_for(self, session_id: str) -> Runner:

@@ -19,6 +19,7 @@ _STATUS = {
     "invalid": 400,
     "foreign_host": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "too_slow": 408,

@@ -1,6 +1,19 @@
 """The routes, one small router to a file. Each passes a checked request to the session protocol."""
 
-from midrun.views.http.routes import answers, choices, events, history, messages, outbox, server, sessions, team, turns
+from midrun.views.http.routes import (
+    answers,
+    choices,
+    events,
+    history,
+    messages,
+    monitors,
+    outbox,
+    schedules,
+    server,
+    sessions,
+    team,
+    turns,
+)
 
 ROUTERS = [
     messages.router,  # Paths are tried in this order, and most requests are sends.
@@ -11,6 +24,8 @@ ROUTERS = [
     history.router,
     outbox.router,
     team.router,
+    monitors.router,
+    schedules.router,
     sessions.router,
     server.router,
 ]
