@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
     from midrun.engine.carriers import RefusedError as RefusedError
     from midrun.engine.carriers import TryLaterError as TryLaterError
+    from midrun.features.forks.capability import Forks as Forks
     from midrun.features.monitors.capability import Monitors as Monitors
     from midrun.features.schedules.capability import Schedules as Schedules
     from midrun.features.teams.capability import Teams as Teams
     from midrun.features.teams.peers import Peers as Peers
     from midrun.model import events as events
     from midrun.model.attachments import resolve_attachments as resolve_attachments
+    from midrun.model.errors import ConflictError as ConflictError
+    from midrun.model.errors import FilesError as FilesError
     from midrun.model.errors import InvalidMessageError as InvalidMessageError
     from midrun.model.errors import MessageStateError as MessageStateError
     from midrun.model.errors import MessageTooLargeError as MessageTooLargeError
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from midrun.queue.message_queue import DEFAULT_MAX_PENDING as DEFAULT_MAX_PENDING
     from midrun.queue.message_queue import MessageQueue as MessageQueue
     from midrun.session.api import SessionAPI as SessionAPI
+    from midrun.session.compare import compare as compare
     from midrun.session.pool import SessionPool as SessionPool
     from midrun.session.session import Session as Session
     from midrun.views.http import create_app as create_app
@@ -59,6 +63,8 @@ _NAMES_BY_MODULE = {
     "model": ["events"],
     "model.reply": ["Reply"],
     "model.errors": [
+        "ConflictError",
+        "FilesError",
         "InvalidMessageError",
         "MessageStateError",
         "MessageTooLargeError",
@@ -75,6 +81,8 @@ _NAMES_BY_MODULE = {
     "model.message": ["QueuedMessage", "queued_source"],
     "queue.message_queue": ["DEFAULT_MAX_PENDING", "MessageQueue"],
     "session.api": ["SessionAPI"],
+    "session.compare": ["compare"],
+    "features.forks.capability": ["Forks"],
     "session.pool": ["SessionPool"],
     "session.session": ["Session"],
 }

@@ -35,6 +35,7 @@ PUBLIC = """
 RefusedError Reply TryLaterError
 
 Monitors Schedules
+ConflictError FilesError Forks compare
 Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability MessageStateError
 MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session SessionAPI SessionPool
 

@@ -39,6 +39,8 @@ _EXIT_CODES = {
     "too_late": 4,
     "session_state": 4,
     "damaged": 4,
+    "conflict": 4,
+    "files": 4,
     "not_found": 5,
 }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import httpx2
 
 from midrun.client import endpoint
+from midrun.client.branches import BlockingBranches
 from midrun.client.clocks import BlockingClocks
 from midrun.client.wire import Cursor, Json, Wire, attachments, segment
 from midrun.model.errors import NotFoundError
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from midrun.model.events import Event
 
 
-class Client(BlockingClocks):
+class Client(BlockingBranches, BlockingClocks):
     """Talks to a live session. Its methods block, return the API's JSON, and raise the library's own errors.
 
     When nothing answers, the error is also a `ConnectionError`; for a wrong token, a `PermissionError`.

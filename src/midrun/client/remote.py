@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import httpx2
 
 from midrun.client import convert
+from midrun.client.branches import RemoteBranches
 from midrun.client.clocks import RemoteClocks
 from midrun.client.teams import RemoteTeam
 from midrun.client.wire import Cursor, Json, Wire, segment
@@ -82,13 +83,16 @@ class RemoteSessions:
             return self.wire.result(await self.http.request(**self.wire.request(method, path, body, longer)))
 
 
-class RemoteSession(RemoteTeam, RemoteClocks):
+class RemoteSession(RemoteBranches, RemoteTeam, RemoteClocks):
     """Its messages name their attachments, whose bytes stay on the server."""
 
     def __init__(self, server: RemoteSessions, id: str, prefix: str) -> None:
         self.id = id
         self.queue = RemoteQueue(self)
         self._server, self._prefix = server, prefix
+
+    def _other(self, id: str) -> RemoteSession:
+        return RemoteSession(self._server, id, f"/sessions/{segment(id)}")
 
     def without_attachments(self) -> Self:
         return self

@@ -10,9 +10,10 @@ from importlib import import_module
 from importlib.resources import files
 from typing import NamedTuple
 
+from midrun.engine import branch_effects
 from midrun.model.effect import Effect
 from midrun.model.errors import MidrunError
-from midrun.rules import letters, parking
+from midrun.rules import checkpoints, forks, letters, parking
 from midrun.store.base import Store
 from midrun.store.transaction import Transaction
 
@@ -56,6 +57,11 @@ class Carrier:
 _BUILT_IN = {
     letters.KIND: Carrier(
         lambda post, effect: post.store.transact(effect.target, letters.receive, effect, post.max_pending)
+    ),
+    checkpoints.RESTORE: Carrier(lambda post, effect: branch_effects.finish_files(post.store, effect.session)),
+    forks.KIND: Carrier(
+        lambda post, effect: branch_effects.make_fork(post.store, effect.target, effect.payload),
+        then=lambda tx, effect: forks.announce(tx, effect.target),
     ),
     parking.TIMEOUT: Carrier(then=lambda tx, effect: parking.time_out(tx, effect.target)),
     parking.WAKE: Carrier(then=lambda tx, effect: parking.wake(tx)),

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from midrun.engine import choices, teammates
+from midrun.engine import branching, choices, teammates
 from midrun.model.setup import Setup
 
 if TYPE_CHECKING:
     from midrun.engine.turn import Turn
 
-_STEPS: list[Callable[[Turn, Setup], Awaitable[Setup]]] = [teammates.follow, choices.follow]
+_STEPS: list[Callable[[Turn, Setup], Awaitable[Setup]]] = [branching.follow, teammates.follow, choices.follow]
 """Each may read the session through the turn, and add capabilities or change run options."""
 
 

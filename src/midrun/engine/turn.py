@@ -67,6 +67,8 @@ class Turn(Feed):
         self.token = CancellationToken()
         self.journal = Journal(lease)
         self.desk = Desk(lease, self.commit, begun.header, answer_timeout)
+        self.before_delivery: list[Callable[[Transaction, list[ModelMessage], set[str]], Awaitable[None]]] = []
+        """Rules that commit with each delivery, ahead of the save. They get what is to be saved, and the ids."""
         self.on_delivery: list[Callable[[Transaction, list[QueuedMessage]], Awaitable[None]]] = []
         """Rules that commit with each delivery, once the history has the messages and their answer."""
         self._queue = queue
@@ -173,6 +175,8 @@ class Turn(Feed):
             async def write(tx: Transaction) -> tuple[int, list[QueuedMessage]] | None:
                 if ids and tx.header.ending:  # A cancel or stop has already withdrawn or held them.
                     return None
+                for lead in self.before_delivery if ids else ():
+                    await lead(tx, messages, ids or set())
                 if change.edit:
                     await history_rules.save(tx, change.edit)
                     tx.update(retrying=False, takeovers=0 if progressed else tx.header.takeovers)

@@ -56,6 +56,18 @@ class DamagedError(SessionStateError):
     code = "damaged"
 
 
+class ConflictError(SessionStateError):
+    """A rewind or a merge needs the user to choose. Nothing was changed, and a preview has the details as data."""
+
+    code = "conflict"
+
+
+class FilesError(SessionStateError):
+    """The workspace cannot be snapshotted, copied or restored."""
+
+    code = "files"
+
+
 class StoreError(MidrunError, RuntimeError):
     """The database could not be reached, read or written, so the change was not confirmed."""
 

@@ -17,13 +17,16 @@ __all__ = [
     "Configured",
     "EffectFailed",
     "Event",
+    "Forked",
     "Gap",
     "Idle",
+    "Merged",
     "MessageChanged",
     "MonitorChanged",
     "Notice",
     "QuestionAnswered",
     "QuestionAsked",
+    "Rewound",
     "ScheduleChanged",
     "StoreTrouble",
     "SubagentChanged",
@@ -364,6 +367,37 @@ class ScheduleChanged(Event):
     state: Literal["waiting", "done", "cancelled"]
     due: float
     fired: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewound(Event):
+    """If `conversation` is true, the history is now another: read it afresh."""
+
+    type = "rewound"
+    checkpoint: str
+    undo: str
+    """The checkpoint that undoes it."""
+    conversation: bool = True
+    files: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merged(Event):
+    """If `conversation` is true, the history is now the fork's: read it afresh."""
+
+    type = "merged"
+    fork: str
+    undo: str
+    conversation: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forked(Event):
+    """It comes in the parent, and is the first event of the fork."""
+
+    type = "forked"
+    parent: str
+    fork: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,18 @@ class Header(Activity):
     """The version at which it was stopped, until it is resumed or a turn begins. It holds agents' messages."""
     talk: Fields = EMPTY
     """Where it stands in an exchange between agents. `rules/talk.py` keeps it."""
+    moved_in: bool = False
+    """Whether some of its history was made by another session, perhaps in another folder."""
+
+    last_checkpoint: int = 0
+    checkpoint: int = 0
+    """The last checkpoint that the present conversation came through."""
+    files: Fields = EMPTY
+    """Where its agent's workspace and the snapshots of that are."""
+    restoring: str | None = None
+    """The id of the effect that writes the files of a rewind or a merge, until it has."""
+    forked: Fields = EMPTY
+    """If it is a fork: its `parent`, its `limits`, and the `origin` and `base` snapshot of its folder."""
 
     last_effect: int = 0
     owed: int = 0

@@ -48,6 +48,8 @@ class Status:
     """If it is a teammate, the session at the top of its team."""
     owed: int = 0
     """How many effects wait in its outbox."""
+    forked_from: str | None = None
+    """If it is a fork, its parent's id."""
     config: Configured = field(default_factory=Configured)
     stuck: int = 0
     """How many effects have failed, have expired or are backing off."""
@@ -77,6 +79,7 @@ class Status:
             owner=header.belongs_to,
             lead=header.lead,
             owed=header.owed,
+            forked_from=header.forked.get("parent"),
             config=header.configured,
             stuck=header.stuck,
             stuck_error=header.stuck_error if header.stuck else None,

@@ -20,6 +20,8 @@ from midrun.store.transaction import Node, Transaction
 
 Ref: TypeAlias = tuple[str, int]
 """A node's line and number."""
+Span: TypeAlias = tuple[str, int, int]
+"""A line, and the numbers of the first and last of some neighbouring nodes."""
 
 
 class Head(NamedTuple):
@@ -58,9 +60,14 @@ def head_of(tx: Transaction) -> Head:
 
 async def view(tx: Transaction, head: Head | None = None) -> list[Ref]:
     """The nodes that the model sees at `head`, or now."""
+    return [(line, number) for line, low, high in await spans(tx, head) for number in range(low, high + 1)]
+
+
+async def spans(tx: Transaction, head: Head | None = None) -> list[Span]:
+    """`view`, in a time that does not grow with the conversation."""
     line, link, end = head or head_of(tx)
     listed = _link_in(tx, (await _load(tx, [(line, link)]))[0])["view"] if link else []
-    return [(line, number) for line, low, high in [*listed, (line, link + 1, end)] for number in range(low, high + 1)]
+    return [(line, low, high) for line, low, high in [*listed, (line, link + 1, end)] if low <= high]
 
 
 async def bodies(tx: Transaction, refs: Sequence[Ref], *, attachments: bool = True) -> list[str]:
@@ -134,7 +141,11 @@ def move(tx: Transaction, refs: Iterable[Ref], *, adopt: Share | None = None, dr
         adopt: Another session's history, which `refs` may name, and which joins this one's full history.
         drop: What to leave out of the full history from here on.
     """
-    link: dict[str, Any] = {"view": _spans(refs), "drop": drop}
+    move_to(tx, _spans(refs), adopt=adopt, drop=drop)
+
+
+def move_to(tx: Transaction, view: Sequence[Span], *, adopt: Share | None = None, drop: Sequence[Ref] = ()) -> None:
+    link: dict[str, Any] = {"view": view, "drop": drop}
     if adopt:
         link["adopt"] = adopt.head
         uses = dict(tx.header.uses)
@@ -151,7 +162,7 @@ async def fixed_head(tx: Transaction) -> Head:
     """The head, made safe to come back to: none of its nodes will be written again."""
     if tx.header.last_node > tx.header.last_link:
         version = tx.header.history_version
-        move(tx, await view(tx))
+        move_to(tx, await spans(tx))
         tx.update(history_version=version)  # The view is the same, so a running turn need not know.
     return head_of(tx)
 

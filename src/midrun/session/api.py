@@ -10,6 +10,7 @@ from midrun.model.effect import Effect
 from midrun.model.events import Configured, Event, TurnEnded
 from midrun.model.message import Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.status import Snapshot, Status
+from midrun.session.branches_api import BranchesAPI
 from midrun.session.clocks import ClocksAPI
 from midrun.session.teams_api import TeamAPI
 
@@ -46,7 +47,7 @@ class QueueAPI(Protocol):
 
 
 @runtime_checkable
-class SessionAPI(TeamAPI, ClocksAPI, Protocol):
+class SessionAPI(BranchesAPI, TeamAPI, ClocksAPI, Protocol):
     """One session. `Session`, `pool.session(id)` and `connect(…).session(id)` all behave as written here."""
 
     @property

@@ -31,6 +31,7 @@ from midrun.queue import slot
 from midrun.queue.message_queue import MessageQueue
 from midrun.rules import choices, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
+from midrun.session.branches import LocalBranches
 from midrun.session.clocks import LocalClocks
 from midrun.session.destinations import Destinations
 from midrun.session.listening import listen
@@ -61,7 +62,7 @@ class Home:
         """Called before anything that gives a session work."""
 
 
-class LocalSession(LocalTeam, LocalClocks, SessionAPI):
+class LocalSession(LocalBranches, LocalTeam, LocalClocks, SessionAPI):
     """It holds no task or connection of its own. `SessionAPI` has the docstrings."""
 
     def __init__(self, home: Home, id: str, owner: str | None = None) -> None:
@@ -81,6 +82,9 @@ class LocalSession(LocalTeam, LocalClocks, SessionAPI):
     @property
     def queue(self) -> MessageQueue:
         return self._queue
+
+    def _other(self, id: str) -> LocalSession:
+        return LocalSession(self._home, id)
 
     def without_attachments(self) -> Self:
         if self._brief is None:

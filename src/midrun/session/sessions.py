@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Self
 
+from midrun.engine.branch_effects import delete_with_files
 from midrun.model.errors import NotFoundError, SessionStateError, StoreError
 from midrun.model.header import Header
 from midrun.model.message import new_id
@@ -41,7 +42,7 @@ class LocalSessions(SessionsAPI):
         return await list_sessions(self._home.store, limit)
 
     async def delete(self, id: str) -> None:
-        deleted = await self._home.store.delete(checked_session_id(id))
+        deleted = await delete_with_files(self._home.store, checked_session_id(id))
         if deleted is None:
             raise NotFoundError(f"no session has the id {id!r}")
         if not deleted:

@@ -27,6 +27,8 @@ _STATUS = {
     "too_late": 409,
     "session_state": 409,
     "damaged": 409,
+    "conflict": 409,
+    "files": 409,
     "too_large": 413,
     "store_unavailable": 503,
 }

@@ -2,6 +2,7 @@
 
 from midrun.views.http.routes import (
     answers,
+    branches,
     choices,
     events,
     history,
@@ -22,6 +23,7 @@ ROUTERS = [
     answers.router,
     choices.router,
     history.router,
+    branches.router,
     outbox.router,
     team.router,
     monitors.router,
