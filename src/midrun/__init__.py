@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from midrun.coder.agent import DeepAgentDeps as DeepAgentDeps
     from midrun.coder.agent import create_deep_agent as create_deep_agent
     from midrun.delivery.capability import MessageQueueCapability as MessageQueueCapability
+    from midrun.delivery.lasting.patience import Patience as Patience
     from midrun.delivery.runs import run_with_queue as run_with_queue
     from midrun.delivery.steer_injection import SteerInjection as SteerInjection
     from midrun.engine.carriers import RefusedError as RefusedError
@@ -54,6 +55,7 @@ _NAMES_BY_MODULE = {
     "model.attachments": ["resolve_attachments"],
     "delivery.capability": ["MessageQueueCapability"],
     "delivery.steer_injection": ["SteerInjection"],
+    "delivery.lasting.patience": ["Patience"],
     "delivery.runs": ["run_with_queue"],
     "engine.carriers": ["RefusedError", "TryLaterError"],
     "features.teams.capability": ["Teams"],

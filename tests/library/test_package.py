@@ -37,7 +37,7 @@ RefusedError Reply TryLaterError
 Monitors Schedules
 ConflictError FilesError Forks compare
 Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability MessageStateError
-MessageTooLargeError MidrunError NotFoundError QueueFullError QueuedMessage Session SessionAPI SessionPool
+MessageTooLargeError MidrunError NotFoundError Patience QueueFullError QueuedMessage Session SessionAPI SessionPool
 
 SessionStateError SteerInjection StoreError connect create_app create_deep_agent events format_follow_up
 

@@ -16,6 +16,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from midrun.delivery.lasting.notes import LABEL, Note
+
 _call_ids = itertools.count()
 
 
@@ -112,8 +114,17 @@ def part_text(part):
     return "".join(i.content if isinstance(i, TextContent) else i if isinstance(i, str) else "<file>" for i in items)
 
 
+def _parts(messages):
+    """All but the session's own notes, whether as they are stored or as a model is sent them."""
+
+    def is_note(part):
+        return isinstance(part, Note) or (isinstance(part, UserPromptPart) and part_text(part).startswith(LABEL))
+
+    return [part for message in messages for part in message.parts if not is_note(part)]
+
+
 def user_texts(messages):
-    return [part_text(part) for message in messages for part in message.parts if isinstance(part, UserPromptPart)]
+    return [part_text(part) for part in _parts(messages) if isinstance(part, UserPromptPart)]
 
 
 def outline(messages):
@@ -128,7 +139,7 @@ def outline(messages):
             return f"result: {part.content}" if part.outcome == "success" else f"{part.outcome}: {part.tool_name}"
         return f"{part.part_kind}: {getattr(part, 'content', '')}"
 
-    return [line(part) for message in messages for part in message.parts]
+    return [line(part) for part in _parts(messages)]
 
 
 async def next_event(listener, kind, **fields):

@@ -93,6 +93,9 @@ class Client(BlockingBranches, BlockingClocks):
     def retry(self) -> list[Json]:
         return list(self._call("POST", "/retry")["messages"])
 
+    def compact(self, wait: bool = True) -> bool:
+        return bool(self._call("POST", f"/compact?wait={wait}", longer=3600 * wait)["compacted"])
+
     def approve(
         self,
         id: str,

@@ -158,6 +158,9 @@ class RemoteSession(RemoteBranches, RemoteTeam, RemoteClocks):
     async def retry(self) -> list[QueuedMessage]:
         return convert.messages(await self._call("POST", "/retry"))
 
+    async def compact(self, wait: bool = True) -> bool:
+        return bool((await self._call("POST", f"/compact?wait={wait}", longer=3600 * wait))["compacted"])
+
     async def approve(
         self,
         id: str,

@@ -15,6 +15,7 @@ from pydantic_ai.models import Model
 
 from midrun.coder import deep_options
 from midrun.coder.project import Project
+from midrun.coder.summarising import lasting
 from midrun.delivery.approvals import session_approver
 from midrun.delivery.capability import PlainDelivery
 from midrun.delivery.injection import DURABLE_REASON
@@ -97,6 +98,7 @@ def create_deep_agent(
         *assembly.coder_for(policy, deep, approvals),
         *deep.capabilities,
         *(agent_options.pop("capabilities", None) or ()),
+        *lasting(),
         approvals,
         _Steering(message_queue),
     ]

@@ -19,15 +19,20 @@ class Meter:
         """The whole turn's, which its runs add to and its limits apply to."""
         self._reported = header.total_usage
         self._counted = self._figures()
+        self._fullness: dict[str, int | None] = {}
+
+    def measure(self, tokens: int, window: int | None) -> None:
+        self._fullness = {"context_tokens": tokens, "context_window": window}
 
     def news(self) -> events.Usage | None:
         """The session's totals, if they have grown."""
         figures = self._figures()
-        if figures == self._counted:
+        if figures == self._counted and not self._fullness:
             return None
         grown = {name: now - self._counted.get(name, 0) for name, now in figures.items()}
         totals = {name: (getattr(self._reported, name) or 0) + more for name, more in grown.items()}
-        self._reported, self._counted = events.Usage.of(self._reported.fields() | totals), figures
+        self._reported = events.Usage.of(self._reported.fields() | totals | self._fullness)
+        self._counted, self._fullness = figures, {}
         return self._reported
 
     def dump(self) -> dict[str, Any]:

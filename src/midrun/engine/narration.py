@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic_ai import messages
 
 from midrun.delivery.deferred import arguments
+from midrun.delivery.lasting.pieces import as_text
 from midrun.model import events
 from midrun.model.tool_text import EVENT_CHARS, clipped, shown_diff, shown_output, summarise
 
@@ -69,8 +70,7 @@ class Narration:
                 )
             )
         elif isinstance(event, messages.FunctionToolResultEvent):
-            content = event.part.content
-            output = shown_output(content if isinstance(content, str) else event.part.model_response_str())
+            output = shown_output(_text_of(event.part))
             ok, diff = event.part.outcome == "success", shown_diff(getattr(event.part, "metadata", None))
             self._emit(events.ToolEnded(call_id=prefix + event.tool_call_id, ok=ok, output=output, diff=diff))
 
@@ -97,3 +97,10 @@ class Narration:
         if text:
             self._wrote_text = True
             self._emit(events.TextDelta(text=text))
+
+
+def _text_of(result: messages.ToolReturnPart) -> str:
+    try:
+        return result.content if isinstance(result.content, str) else result.model_response_str()
+    except ValueError:  # It has a lone surrogate.
+        return as_text(result.content)

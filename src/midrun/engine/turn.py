@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -18,25 +19,35 @@ from midrun.delivery.calls import Call, Place, Timed, running_call, running_sess
 from midrun.delivery.capability import is_pause
 from midrun.delivery.feed import Claim, Feed, claimed_ids
 from midrun.delivery.hooks import TurnHooks
+from midrun.delivery.lasting import cut
+from midrun.delivery.lasting.capability import Lasting, Overruling
+from midrun.delivery.lasting.failures import verdict_on
+from midrun.delivery.lasting.host import session_host
+from midrun.delivery.lasting.silence import Silence
 from midrun.delivery.runs import Runs
+from midrun.engine import moving
 from midrun.engine.batch import Batch
+from midrun.engine.compacting import compacted
 from midrun.engine.desk import Desk
 from midrun.engine.ending import Ending, HandOverError, Park
 from midrun.engine.journal import Journal
 from midrun.engine.meter import Meter
 from midrun.engine.narration import Narration
 from midrun.engine.subagents import Subagents
-from midrun.engine.transcript import Transcript, encode
+from midrun.engine.transcript import Change, Transcript, encode
+from midrun.engine.turn_host import TurnHost
 from midrun.model.errors import LeaseLostError, MidrunError, StoreError
 from midrun.model.labels import format_opening
 from midrun.model.message import QueuedMessage
 from midrun.model.setup import Setup
 from midrun.model.tasks import in_background
+from midrun.model.text import clip, describe
 from midrun.queue.lease import Lease
 from midrun.queue.message_queue import MessageQueue
 from midrun.rules import history as history_rules
 from midrun.rules import messages as message_rules
 from midrun.rules import parking, turns
+from midrun.store.base import logger
 from midrun.store.transaction import Rule, Transaction
 
 T = TypeVar("T")
@@ -75,7 +86,8 @@ class Turn(Feed):
         self._transcript = transcript
         self._meter = Meter(begun.header)
         self._batch = Batch()
-        self._narration = Narration(self.journal.emit)
+        self._host = TurnHost(self, self.journal, self._meter, begun.header)
+        self._narration = Narration(self._host.emit)
         self._subagents = Subagents(lease, self.commit, self.journal.emit, self._narration.tell_tool)
 
     # From start to end
@@ -85,8 +97,9 @@ class Turn(Feed):
         # A call left without a result is reported to the model as interrupted. It must not run again unasked.
         messages, _ = deferred.closed_but_for(self._transcript.messages, self.desk.unused)
         answers = self.desk.answers(messages)
-        if not (self.claims or answers) and (answer := _final_answer(messages, self.header.retrying)):
-            return Ending("answered", answer.text)
+        if self.header.running and not (self.claims or answers) and _is_answered(messages, self.header.retrying):
+            return Ending("answered", cut.joined(messages).text)
+        self._host.discard_text()  # What an earlier worker was in the middle of is written anew.
         self._narration.reopen(deferred.open_calls(messages).values())
         deps = setup.deps
         if dataclasses.is_dataclass(deps) and getattr(deps, "message_queue", False) is None:
@@ -99,11 +112,29 @@ class Turn(Feed):
             "conversation_id": self.lease.session,
             "usage": self._meter.usage,
             "cancellation_token": self.token,
-            "capabilities": [*(setup.run_options.get("capabilities") or ()), TurnHooks(self)],
+            "capabilities": [
+                *(setup.run_options.get("capabilities") or ()),
+                *(() if "workspace" in options else moving.follow(messages, self.lease.store.file, self._host)),
+            ],
         }
+        session_host.set(self._host)
         session_approver.set(self._approve_inside_a_tool)
         running_call.set(None)
         running_session.set(Place(self.lease.store, self.lease.session, self.header))
+        try:
+            if self.header.running:
+                return await self._converse(setup, options)
+            self.history = await compacted(setup.agent, options, self._host, self.header.total_usage)
+            return Ending("answered", self.history is not None)
+        except Exception as error:
+            if not (verdict := verdict_on(error) or moving.wrong_folder(error, messages)):
+                raise
+            logger.error("session %s cannot go on: %s (%s)", self.lease.session, verdict, describe(error))
+            return Ending("failed", error=clip(f"{verdict} ({describe(error)})", 4_000))
+
+    async def _converse(self, setup: Setup, options: dict[str, Any]) -> Ending:
+        lasting = Lasting(self._host)
+        options["capabilities"] += [Overruling(lasting), Silence(lasting), TurnHooks(self), lasting]
         async with in_background(self._keep_flushing(), self._subagents.relay()):
             result = await Runs(setup.agent, self, options).run()
         if isinstance(result.output, DeferredToolRequests):
@@ -146,7 +177,14 @@ class Turn(Feed):
     async def transact(self, rule: Rule[T], *args: Any) -> T:
         if usage := self._meter.news():
             self.journal.emit(usage)
-        return await self.journal.commit(rule, *args)
+        unsettled = self._host.unsettled(self.header.turn)
+
+        async def noting(tx: Transaction) -> T:
+            if tx.header.unsettled != unsettled:
+                tx.update(unsettled=unsettled)
+            return await rule(tx, *args)
+
+        return await self.journal.commit(noting)
 
     async def _keep_flushing(self) -> None:
         with suppress(StoreError, LeaseLostError):  # The turn's next step reports it.
@@ -156,7 +194,8 @@ class Turn(Feed):
                 await asyncio.sleep(_FLUSH_SECONDS)
 
     async def step(self, history: Sequence[ModelMessage], answered: Sequence[Claim], where: dict[str, Any]) -> bool:
-        return await self._save(list(history), claimed_ids(answered), where)
+        original, self._host.original = self._host.original, None
+        return await self._save(list(history), claimed_ids(answered), where, original=original)
 
     async def _save(
         self,
@@ -164,21 +203,22 @@ class Turn(Feed):
         ids: set[str] | None = None,
         where: dict[str, Any] | None = None,
         then: Rule[None] | None = None,
+        original: list[ModelMessage] | None = None,
     ) -> bool:
         rules, used_up = self._batch.take_rules(), self.desk.used_up(messages)
         # A response alone is no progress: its tool may be what kills the worker, each time.
         progressed = bool(ids) or (self._batch.has_results and not deferred.open_calls(messages))
 
         async def save() -> bool:
-            change = self._transcript.change_to(messages, thorough=then is not None)
+            changes = self._changes(original, messages, thorough=then is not None)
 
             async def write(tx: Transaction) -> tuple[int, list[QueuedMessage]] | None:
                 if ids and tx.header.ending:  # A cancel or stop has already withdrawn or held them.
                     return None
                 for lead in self.before_delivery if ids else ():
                     await lead(tx, messages, ids or set())
-                if change.edit:
-                    await history_rules.save(tx, change.edit)
+                for edit in filter(None, (change.edit for change in changes)):
+                    await history_rules.save(tx, edit)
                     tx.update(retrying=False, takeovers=0 if progressed else tx.header.takeovers)
                 delivered = await turns.deliver(tx, ids, where or {}) if ids else []
                 for follow in self.on_delivery if delivered else ():
@@ -194,11 +234,22 @@ class Turn(Feed):
 
             if (saved := await self.transact(write)) is None:
                 return False
-            self._transcript.accept(change, saved[0])
+            for change in changes:
+                self._transcript.accept(change, saved[0])
             self._delivered(ids or set(), saved[1])
             return True
 
         return await self.exclusively(save)
+
+    def _changes(
+        self, original: list[ModelMessage] | None, messages: list[ModelMessage], thorough: bool
+    ) -> list[Change]:
+        """What has been set aside or shortened is written first as it was, so that the full history has it."""
+        if original is None:
+            return [self._transcript.change_to(messages, thorough=thorough)]
+        ahead = copy.copy(self._transcript)
+        ahead.accept(first := ahead.change_to(original), ahead.version)
+        return [first, ahead.change_to(messages)]
 
     def mended(self, history: Sequence[ModelMessage]) -> list[ModelMessage]:
         return super().mended(self._batch.with_results(history))
@@ -218,6 +269,7 @@ class Turn(Feed):
             raise HandOverError
         self._subagents.attach()
         self._batch.begin()
+        self._host.settle_text()
         self._narration.request()
 
     async def on_event(self, ctx: RunContext[Any], event: AgentStreamEvent) -> None:
@@ -280,12 +332,12 @@ async def _nothing(tx: Transaction) -> None:
     return None
 
 
-def _final_answer(messages: list[ModelMessage], retrying: bool) -> ModelResponse | None:
-    """The answer that a turn had already saved when its process died. Half an answer is dropped, as is a failed one."""
+def _is_answered(messages: list[ModelMessage], retrying: bool) -> bool:
+    """Whether a turn had saved its answer when its process died. Half an answer is dropped, as is a failed one."""
     last = messages[-1] if messages else None
     if not isinstance(last, ModelResponse) or last.state == "suspended":
-        return None
-    if last.state == "complete" and not retrying:
-        return last
+        return False
+    if last.state == "complete" and last.finish_reason != "length" and not retrying:
+        return True
     messages.pop()
-    return None
+    return False

@@ -66,6 +66,10 @@ class Header(Activity):
     """For each approval and question that the turn has yet to act on: its call, and its answer once there is one."""
     turn_usage: Fields = EMPTY
     """What the turn had used when it was parked, since its limits hold across parking."""
+    unsettled: Fields = EMPTY
+    """Of the turn's next response: how much text of it listeners have had, or how long its provider has failed."""
+    compacting: bool = False
+    """Whether someone has asked for the conversation to be compacted, which a worker does between turns."""
 
     history_version: int = 0
     last_node: int = 0
@@ -127,7 +131,7 @@ class Header(Activity):
 
     @property
     def busy(self) -> bool:
-        return (self.running and not self.paused) or self.has_queued
+        return (not self.paused if self.running else self.compacting) or self.has_queued
 
     @property
     def waits(self) -> bool:

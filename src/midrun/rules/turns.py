@@ -11,7 +11,7 @@ from midrun.model import codec, events
 from midrun.model.errors import SessionStateError
 from midrun.model.header import Header
 from midrun.model.message import PRIORITIES, Outcome, Priority, QueuedMessage
-from midrun.rules import effects, messages, monitors, parking, replies
+from midrun.rules import compaction, effects, messages, monitors, parking, replies
 from midrun.store.transaction import Transaction
 
 MAX_TAKEOVERS = 5
@@ -23,7 +23,7 @@ SUBAGENT_ENDED = "the subagent ended before it read the message"
 class Begun:
     header: Header
     opening: list[messages.Batch]
-    """Empty if an unfinished turn goes on from its history."""
+    """Empty if an unfinished turn goes on from its history, or if no turn is running and the job is to compact."""
 
 
 def may_run(header: Header, agent: str) -> bool:
@@ -57,6 +57,8 @@ async def begin(tx: Transaction, leave_when_idle: bool) -> Begun | None:
         if leave_when_idle:
             tx.update(owner=None)
         return None
+    if header.compacting and not header.running:
+        return Begun(header.copy(), [])
     opening = await _opening(tx)
     if header.running:
         if not header.parked:
@@ -98,6 +100,9 @@ async def _opening(tx: Transaction) -> Priority | None:
 
 async def end(tx: Transaction, outcome: Outcome, output: Any = None, error: str | None = None) -> None:
     """End the turn. After a failure all that waits is held: "then commit" must not follow a failed task."""
+    if tx.header.compacting and not tx.header.running:
+        await compaction.end(tx, output, error)
+        return
     if tx.header.ending and outcome != "answered":
         outcome, error = tx.header.ending, None
     if outcome == "failed":

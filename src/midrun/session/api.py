@@ -120,6 +120,16 @@ class SessionAPI(BranchesAPI, TeamAPI, ClocksAPI, Protocol):
             SessionStateError: The last turn did not fail, or another has begun.
         """
 
+    async def compact(self, wait: bool = True) -> bool:
+        """Make room in the model's window: now or, if a turn is running, as soon as that ends.
+
+        Returns:
+            Whether anything was compacted or, without `wait`, whether a worker has been asked to.
+
+        Raises:
+            SessionStateError: A turn waits for an answer or for `resume()`, or the summary could not be written.
+        """
+
     async def approve(
         self,
         id: str,

@@ -29,7 +29,7 @@ from midrun.model.reply import checked_reply_to
 from midrun.model.status import Snapshot, Status
 from midrun.queue import slot
 from midrun.queue.message_queue import MessageQueue
-from midrun.rules import choices, effects, history, messages, parking, turns
+from midrun.rules import choices, compaction, effects, history, messages, parking, turns
 from midrun.session.api import Changes, SessionAPI
 from midrun.session.branches import LocalBranches
 from midrun.session.clocks import LocalClocks
@@ -181,6 +181,14 @@ class LocalSession(LocalBranches, LocalTeam, LocalClocks, SessionAPI):
     async def retry(self) -> list[QueuedMessage]:
         await self._home.ready()
         return await self._queue._give(turns.retry)
+
+    async def compact(self, wait: bool = True) -> bool:
+        await self._home.ready()
+        if not (asked := await self._store.transact(self.id, compaction.ask)) or not wait:
+            return asked
+        with self._store.watch(self.id) as watch, slot.lent():
+            await watch.until(lambda header: not header.compacting or self._home.has_closed)
+        return await self._store.read(self.id, compaction.result)
 
     async def approve(
         self,

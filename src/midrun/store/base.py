@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from midrun.model.header import Header
@@ -53,6 +54,8 @@ class Store(ABC):
     lease: float = 10.0
     """Seconds for which a lease's holder keeps trying while the store is away."""
     durable = True
+    file: Path | None = None
+    """The database, if it is a file."""
 
     def __init__(self) -> None:
         self.name = new_id()

@@ -52,6 +52,7 @@ class SqliteStore(Store):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path, self.lease = _parse(path)
+        self.file = self._path
         self._readers = self._path.with_name(f"{self._path.name}-readers")
         self._jobs = queue.SimpleQueue[_Job | None]()
         self._starting = threading.Lock()
