@@ -24,24 +24,6 @@ _FOUND = [
 ]
 _COMMANDS = (*_LISTED_FIRST, *sorted(set(_FOUND) - set(_LISTED_FIRST)))
 """A command is a file here with a function of its own name. Only the one that is asked for is imported."""
-_COMMANDS = (
-    "tui",
-    "run",
-    "demo",
-    "serve",
-    "attach",
-    "send",
-    "queue",
-    "status",
-    "watch",
-    "approve",
-    "reply",
-    "compact",
-    "stop",
-    "resume",
-    "retry",
-    "sessions",
-)
 _HELP = """Talk to a pydantic-ai agent while it works.
 
 With no command, it opens the terminal app. To try it with no key: midrun demo"""
