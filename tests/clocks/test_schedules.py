@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from midrun import InvalidMessageError, NotFoundError, Schedules, Session, SessionPool
+from midrun.engine import courier
+from midrun.features.schedules.effects import CARRIERS
 from midrun.model import schedule as model_schedule
 from midrun.model import times
 from midrun.model.events import ScheduleChanged, TurnEnded
@@ -100,6 +102,18 @@ async def test_a_key_makes_one_schedule_before_and_after_it_fires(open_session):
     again = await session.schedule("now", after=0, key="k")
     await session.wait_idle()
     assert (again.state, again.fired, model.seen) == ("done", 1, [["[via schedule] now"]])
+
+
+async def test_a_worker_that_was_slow_to_fire_does_not_fire_a_replacement_early(clock):
+    async with SessionPool(concurrency=0) as pool:
+        first = await (session := pool.session("s")).schedule("old", after=0, key="k")
+        (stale,) = await session.outbox()
+        await session.cancel_schedule(first.id)
+        second = await session.schedule("new", after=60, key="k")
+        await session._store.transact("s", courier._settle, CARRIERS[schedules.KIND], stale)
+        assert await session.schedules() == [second] and not await session.queue.pending()
+        await clock.run_to(session, second.due)
+        assert [each.content for each in await session.queue.pending()] == ["new"]
 
 
 async def test_after_downtime_one_message_says_how_many_were_missed(open_session, clock):

@@ -109,8 +109,9 @@ async def stop(tx: Transaction, monitor_id: str, tell: bool) -> Monitor | None:
 async def begin(tx: Transaction, effect: Effect) -> Entry | None:
     """Make this attempt the monitor's only run, and return what to run, if anything."""
     entry = await _load(tx, effect.target)
-    if not (entry and entry.monitor.live and await effects.still_claimed(tx, effect)):
+    if not (entry and entry.monitor.live and (claimed := await effects.still_claimed(tx, effect))):
         return None
+    tx.put_effect(claimed, replace(claimed, error=None))  # Or an earlier attempt's would show for as long as it runs.
     monitor, now = entry.monitor, time.time()
     if monitor.state == "running":
         entry.quick_restarts = entry.quick_restarts + 1 if now - monitor.started < 60 else 0

@@ -72,6 +72,9 @@ async def fire(tx: Transaction, effect: Effect) -> None:
     if (entry := await _find(tx, effect.target)) is None:
         return
     schedule, now = entry.schedule, time.time()
+    if now < schedule.due:  # A slower worker has taken a later effect for an earlier one that had the same id.
+        _wait(tx, entry)
+        return
     passed, following = schedule.passed(now)
     missed, entry.untold = entry.untold + passed, 0
     previous = await _previous(tx, entry)
