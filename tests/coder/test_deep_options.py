@@ -51,7 +51,7 @@ async def test_they_add_what_they_name(tmp_path):
 
 async def test_they_take_away_what_they_name(tmp_path):
     write(tmp_path, {"AGENTS.md": "Use tabs."})
-    off = ["subagents", "filesystem", "skills", "todo", "memory", "plan", "checkpoints"]
+    off = ["subagents", "filesystem", "skills", "todo", "memory", "plan", "checkpoints", "teams", "monitoring"]
     options = {f"include_{name}": False for name in off} | {"web_search": False, "context_discovery": False}
     info, tools = await first_request(tmp_path, **options, tools=None, hooks=None)
     assert tools == set() and "Use tabs." not in info.instructions

@@ -55,6 +55,10 @@ def create_deep_agent(
     deny: Sequence[str] = (),
     project: bool | Project = False,
     sandbox: bool | None = None,
+    include_teams: bool | AbstractCapability[Any] | None = None,
+    include_monitoring: bool | AbstractCapability[Any] | None = None,
+    include_schedules: bool | AbstractCapability[Any] | None = None,
+    forking: bool | AbstractCapability[Any] | None = None,
     **agent_options: Any,
 ) -> Agent[DeepAgentDeps, Any]:
     """A coding agent with files, search, a shell, subagents and compaction. By default it may only read.
@@ -73,6 +77,11 @@ def create_deep_agent(
         project: Behave as in the `midrun` command: follow the settings files, use the folder's own set-up only if
             it is trusted, run commands that only read without asking, and use a sandbox if there is one.
         sandbox: `True` confines commands, or fails if this system cannot. `False` does not, whatever the settings say.
+        include_teams: Add `Teams()`, or the one given. It and the next three work in a session, and are on by
+            default only with `project`. A teammate or fork is under this agent's permissions.
+        include_monitoring: Add `Monitors()`. A monitor needs the same permission as a command, and has its sandbox.
+        include_schedules: Add `Schedules()`.
+        forking: Add `Forks()`.
         **agent_options: pydantic-deep's options, and `Agent`'s. Your `capabilities` and `instructions` are added to
             its own.
 
@@ -96,6 +105,9 @@ def create_deep_agent(
     capabilities: list[Any] = [
         *assembly.workspace_for(where, policy),
         *assembly.coder_for(policy, deep, approvals),
+        *assembly.features_for(
+            policy, teams=include_teams, monitors=include_monitoring, schedules=include_schedules, forks=forking
+        ),
         *deep.capabilities,
         *(agent_options.pop("capabilities", None) or ()),
         *lasting(),

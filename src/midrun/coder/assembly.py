@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pydantic_ai_harness.repo_context import RepoContext
 from pydantic_ai_harness.sub_agents import SubAgent, SubAgents, TaskControl
 
 from midrun.coder import sandbox as sandboxes
-from midrun.coder.confined import Confined
+from midrun.coder.confined import Confined, confined_argv
 from midrun.coder.deep_options import DeepOptions
 from midrun.coder.guard import Guard
 from midrun.coder.planning import PlanMode
@@ -76,6 +77,31 @@ def coder_for(policy: Policy, options: DeepOptions, approvals: AbstractCapabilit
     if options.skill_folders and not policy.project:
         set_up = [skills(options.skill_folders)]
     return [Coder(sub_agents=delegation, repo_context=context, detect_loops=options.detects_loops), *set_up, *limits]
+
+
+def features_for(policy: Policy, **wanted: Any) -> list[Any]:
+    """Each is `True`, `False`, a capability of its kind, or `None` to leave it to the project's settings."""
+    made = []
+    for name, given in wanted.items():
+        if given is None:
+            given = policy.project is not None and getattr(policy.project.settings, name)
+        if not isinstance(given, bool | AbstractCapability):
+            raise TypeError(f"{name} are turned on by True, or by midrun's own capability, not by {given!r}")
+        if given:
+            made.append(_feature(name, policy) if given is True else given)
+    return made
+
+
+def _feature(name: str, policy: Policy) -> AbstractCapability[Any]:
+    from midrun.features.forks.capability import Forks
+    from midrun.features.monitors.capability import Monitors
+    from midrun.features.schedules.capability import Schedules
+    from midrun.features.teams.capability import Teams
+
+    if name == "monitors":
+        env = policy.project.settings.env if policy.project else ()
+        return Monitors(env=env, wrap=policy.sandbox and partial(confined_argv, policy.sandbox))
+    return Teams() if name == "teams" else Forks() if name == "forks" else Schedules()
 
 
 def _subagent(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic_ai.capabilities import RawToolArgs, WrapperCapability, WrapToolExe
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.workspaces import (
     CommandResult,
+    LocalWorkspaceBackend,
     Workspace,
     WorkspaceBackend,
     WorkspaceCommand,
@@ -22,6 +23,7 @@ from pydantic_ai.workspaces import (
 from pydantic_ai_harness.bubblewrap_sandbox import BubblewrapWorkspace
 
 from midrun.coder.sandbox import Sandbox
+from midrun.model.errors import MidrunError
 
 _ARGUMENT = "outside_sandbox"
 _outside: ContextVar[bool] = ContextVar("midrun_outside_sandbox", default=False)
@@ -80,6 +82,27 @@ class Confined(WrapperCapability[Any]):
 
 def confine(backend: WorkspaceBackend, sandbox: Sandbox) -> Workspace:
     return _ConfinedWorkspace(backend if isinstance(backend, Workspace) else Workspace(backend), sandbox)
+
+
+async def confined_argv(sandbox: Sandbox, command: str, folder: str) -> Sequence[str]:
+    """The program and arguments that run `command` in the sandbox, for a process that is started elsewhere."""
+    launcher = _Launcher(Workspace(LocalWorkspaceBackend(folder)))
+    await confine(launcher, sandbox).run(command, shell=True)
+    if not launcher.argv:  # With none, the command would run unconfined.
+        raise MidrunError("this release of pydantic-ai-harness starts its sandbox in a way that midrun does not know")
+    return launcher.argv
+
+
+class _Launcher(WrapperWorkspace):
+    """Notes how the sandbox would start one command, and does not start it."""
+
+    argv: Sequence[str] = ()
+
+    async def run(self, command: WorkspaceCommand, **options: Any) -> CommandResult:
+        if "bwrap" not in command:  # It looks at the home folder first.
+            return await self.wrapped.run(command, **options)
+        self.argv = list(command)
+        return CommandResult(exit_code=0, stdout="", stderr="")
 
 
 class _ConfinedWorkspace(WrapperWorkspace):

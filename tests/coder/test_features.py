@@ -1,0 +1,67 @@
+"""Monitors, teammates and forks get no more than the agent that starts them."""
+
+from midrun import create_deep_agent, events
+from tests.coder.support import returns, shell
+from tests.coder.test_choices import coder, working, write
+from tests.support.scripted import Script, call, next_event, user_texts
+
+
+def by_session(lead, other, marker):
+    """One model for two sessions. The other's is the conversation with `marker` in a user's turn."""
+
+    async def route(messages):
+        model = other if any(marker in text for text in user_texts(messages)) else lead
+        return [part async for part in model._parts(messages)]
+
+    return Script(then=route)
+
+
+async def test_a_monitor_asks_as_a_command_does_and_runs_in_the_sandbox(repo, tmp_path):
+    start = call("start_monitor", command="touch inside ../outside; echo ended")
+    async with working(coder(repo, start)) as (session, listener):
+        asked = await next_event(listener, events.ApprovalRequested, tool="start_monitor")
+        assert asked.rules == ["shell(touch *)"] and not (repo / "inside").exists()
+        await session.approve(asked.id)
+        await next_event(listener, events.MonitorChanged, state="exited")
+    assert (repo / "inside").exists() and not (tmp_path / "outside").exists()
+
+
+async def test_plan_mode_starts_no_monitor_team_or_fork(repo):
+    steps = [
+        call("start_monitor", command="touch x"),
+        call("spawn_team", team_name="t", members=[{"name": "ann", "role": "writer"}]),
+        call("fork_run", specs=[{"label": "a", "steer": "go"}]),
+    ]
+    async with working(coder(repo, *steps, allow_commands=True), plan=True) as (session, _):
+        await session.wait_idle()
+        assert [each.outcome for each in returns(await session.history())] == ["denied"] * 3
+
+
+async def test_a_teammate_has_its_leads_rules_and_no_more(repo):
+    lead = Script(
+        call("spawn_team", team_name="t", members=[{"name": "ann", "role": "writer"}]),
+        call("assign_task", member_name="ann", task_description="ANN'S JOB"),
+    )
+    member = Script(write("src/allowed"), write("top"), write("src/planned"))
+    agent = create_deep_agent(by_session(lead, member, "agent:lead"), workspace=repo, project=True)
+    async with working(agent, allow=["edit(src/*)"]) as (session, listener):
+        await next_event(listener, events.ToolEnded)
+        ann = session.teammate((await session.team()).members[0].session)
+        theirs = ann.events(after=0)
+        asked = await next_event(theirs, events.ApprovalRequested)
+        assert asked.args["path"] == "top"
+        await session.configure(plan=True)
+        await ann.approve(asked.id, False)
+        await next_event(theirs, events.TurnEnded)
+    assert sorted(each.name for each in (repo / "src").iterdir()) == ["allowed", "calc.py"]
+
+
+async def test_a_fork_is_sandboxed_in_its_own_folder(repo):
+    branch = Script(shell(f'touch mine "{repo}/theirs"; ls'))
+    lead = Script(call("fork_run", specs=[{"label": "a", "steer": "go"}]))
+    model = by_session(lead, branch, "has been forked")
+    async with working(create_deep_agent(model, workspace=repo, project=True, allow_commands=True)) as (session, heard):
+        await next_event(heard, events.TurnEnded, turn=2)
+        (fork,) = await session.forks()
+    assert [change.path for change in fork.changes] == ["mine"]
+    assert not (repo / "theirs").exists() and not (repo / "mine").exists()
