@@ -120,6 +120,7 @@ def test_the_slash_commands_and_a_prompt_file_once_the_folder_is_trusted(provide
             ("/Review calc", "/yes always also allows edit(src/*)"),
             ("/yes please", "use /yes"),
             ("/yes Always", "cut"),
+            ("/compact", "ompact"),
             ("/cost", "80% cached"),
             ("/export 'my notes.md'", "Saved"),
             ("/export my notes.md", "exists"),

@@ -1,6 +1,8 @@
+from contextlib import asynccontextmanager
+
 from pydantic_ai.messages import ToolReturnPart
 
-from midrun import create_deep_agent
+from midrun import Session, create_deep_agent
 from tests.support.scripted import Script, call
 
 
@@ -24,3 +26,20 @@ async def run(folder, *steps, **options):
     """The results of the calls in `steps`, by the agent as the command makes it, with no one to approve."""
     agent = create_deep_agent(Script(*steps), workspace=folder, **{"project": True} | options)
     return returns((await agent.run("go")).all_messages())
+
+
+@asynccontextmanager
+async def working(agent, store=None, **choices):
+    async with Session(agent, store=store, id="s") as session:
+        await session.configure(**choices)
+        listener = session.events()
+        await session.send("go")
+        yield session, listener
+
+
+def coder(repo, *steps, **options):
+    return create_deep_agent(Script(*steps), workspace=repo, project=True, **options)
+
+
+def writing(path, content="x\n"):
+    return call("write_file", path=path, content=content)

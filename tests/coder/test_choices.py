@@ -1,6 +1,5 @@
 """Approvals that teach, plan mode, the model, thinking and the budget, in real sessions."""
 
-from contextlib import asynccontextmanager
 from decimal import Decimal
 
 import pytest
@@ -14,25 +13,8 @@ from midrun import InvalidMessageError, Session, create_deep_agent, events
 from midrun.coder.project import Project
 from midrun.delivery.hooks import _InOnePiece
 from midrun.views.replay import replay
-from tests.coder.support import returns, shell
+from tests.coder.support import coder, returns, shell, working, writing
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, user_texts
-
-
-@asynccontextmanager
-async def working(agent, store=None, **choices):
-    async with Session(agent, store=store, id="s") as session:
-        await session.configure(**choices)
-        listener = session.events()
-        await session.send("go")
-        yield session, listener
-
-
-def coder(repo, *steps, **options):
-    return create_deep_agent(Script(*steps), workspace=repo, project=True, **options)
-
-
-def write(path, content="x\n"):
-    return call("write_file", path=path, content=content)
 
 
 def priced(*steps, cost="0.40", name="priced"):
@@ -70,7 +52,7 @@ async def test_an_edit_is_approved_on_a_diff_with_context_which_its_result_keeps
 
 
 async def test_an_approved_write_does_not_overwrite_what_the_user_changed_while_it_waited(repo):
-    async with working(coder(repo, write("src/calc.py"))) as (session, listener):
+    async with working(coder(repo, writing("src/calc.py"))) as (session, listener):
         asked = await next_event(listener, events.ApprovalRequested)
         (repo / "src/calc.py").write_text("mine\n")
         await session.approve(asked.id)
@@ -79,17 +61,20 @@ async def test_an_approved_write_does_not_overwrite_what_the_user_changed_while_
 
 
 async def test_a_rule_for_the_session_answers_its_like_outlives_the_process_and_is_no_other_sessions(repo, sqlite_url):
-    async with working(coder(repo, [write("src/a"), write("src/b"), write("top")]), sqlite_url) as (session, listener):
+    async with working(coder(repo, [writing("src/a"), writing("src/b"), writing("top")]), sqlite_url) as (
+        session,
+        listener,
+    ):
         first, _, last = [await next_event(listener, events.ApprovalRequested) for _ in range(3)]
         await session.approve(first.id, remember="session")
         assert [each.id for each in (await session.status()).approvals] == [last.id]
         await session.approve(last.id, False, reason="Not there.")
         await session.wait_idle()
         assert "Not there." in returns(await session.history())[-1].content
-    async with working(coder(repo, write("src/c")), sqlite_url) as (session, _):
+    async with working(coder(repo, writing("src/c")), sqlite_url) as (session, _):
         assert (await session.wait_idle()).config.allow == ["edit(src/*)"]
     assert sorted(each.name for each in (repo / "src").iterdir()) == ["a", "b", "c", "calc.py"]
-    async with working(coder(repo, write("src/d"))) as (_, listener):
+    async with working(coder(repo, writing("src/d"))) as (_, listener):
         await next_event(listener, events.ApprovalRequested)
 
 
@@ -109,10 +94,10 @@ async def test_always_holds_for_later_sessions_in_that_folder(repo, in_subagent)
 
 
 async def test_plan_mode_only_reads_whatever_is_allowed_until_the_plan_is_approved(repo):
-    tries = [write("early"), shell("touch early"), call("delegate_task", agent_name="self", task="x")]
+    tries = [writing("early"), shell("touch early"), call("delegate_task", agent_name="self", task="x")]
     tries.append(shell("git log --oneline"))
     plans = [call("exit_plan_mode", summary=text) for text in ("first", "second")]
-    model = Script(tries, plans[0], write("early"), plans[1], write("late"))
+    model = Script(tries, plans[0], writing("early"), plans[1], writing("late"))
     agent = create_deep_agent(model, workspace=repo, project=True, allow_writes=True, allow_commands=True)
     async with working(agent, plan=True) as (session, listener):
         await session.approve((await next_event(listener, events.ApprovalRequested)).id, False, reason="Smaller.")
@@ -125,7 +110,7 @@ async def test_plan_mode_only_reads_whatever_is_allowed_until_the_plan_is_approv
 
 
 async def test_plan_mode_stops_the_next_call_of_a_running_turn_and_fails_an_agent_that_would_ignore_it(repo):
-    thinking = Gate(write("early"))
+    thinking = Gate(writing("early"))
     async with working(coder(repo, thinking, allow_writes=True)) as (session, _):
         await thinking.arrival()
         await session.configure(plan=True)

@@ -1,8 +1,7 @@
 """Monitors, teammates and forks get no more than the agent that starts them."""
 
 from midrun import create_deep_agent, events
-from tests.coder.support import returns, shell
-from tests.coder.test_choices import coder, working, write
+from tests.coder.support import coder, returns, shell, working, writing
 from tests.support.scripted import Script, call, next_event, user_texts
 
 
@@ -42,7 +41,7 @@ async def test_a_teammate_has_its_leads_rules_and_no_more(repo):
         call("spawn_team", team_name="t", members=[{"name": "ann", "role": "writer"}]),
         call("assign_task", member_name="ann", task_description="ANN'S JOB"),
     )
-    member = Script(write("src/allowed"), write("top"), write("src/planned"))
+    member = Script(writing("src/allowed"), writing("top"), writing("src/planned"))
     agent = create_deep_agent(by_session(lead, member, "agent:lead"), workspace=repo, project=True)
     async with working(agent, allow=["edit(src/*)"]) as (session, listener):
         await next_event(listener, events.ToolEnded)

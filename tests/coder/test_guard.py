@@ -96,6 +96,11 @@ async def test_a_subagent_is_under_the_same_rules_and_in_the_same_sandbox(repo, 
         assert (repo / name).exists() and not (tmp_path / "out").exists() and not (repo / "written").exists()
 
 
+def test_a_sandbox_around_the_home_folder_is_not_passed_off_as_one(repo, monkeypatch):
+    monkeypatch.setenv("HOME", str(repo))
+    assert "holds your home folder" in sandbox.chosen(Project(repo).settings, repo)[1]
+
+
 def test_where_there_is_no_sandbox_that_is_said_and_insisting_on_one_fails(repo, monkeypatch):
     monkeypatch.setenv("PATH", str(repo))
     monkeypatch.setattr(sandbox, "why_none", sandbox.why_none.__wrapped__)

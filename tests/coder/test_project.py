@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from midrun import InvalidMessageError, create_deep_agent
+from midrun import InvalidMessageError, create_deep_agent, events
 from midrun.coder import prompts
 from midrun.coder.project import Project
-from tests.coder.support import returns, run, shell, write
-from tests.support.scripted import Script, call
+from tests.coder.support import returns, run, shell, working, write
+from tests.support.scripted import Script, call, next_event
 
 SERVER = """
 import json, sys
-open("started", "w")
+open("started", "a").write("once")
 tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "look"}}
          for name in ("look", "change")]
 for request in map(json.loads, sys.stdin):
@@ -40,13 +40,13 @@ SET_UP = {
 
 async def test_nothing_from_a_folder_is_used_until_it_is_trusted_and_then_all_is(repo, config):
     write(repo, SET_UP)
-    write(config, {"AGENTS.md": "Be terse."})
+    write(config, {"AGENTS.md": "Be terse.", "skills/mine/SKILL.md": "---\nname: mine\ndescription: My way.\n---\nX"})
     project, model = Project(repo), Script(shell("touch made"))
     agent = create_deep_agent(model, workspace=repo, project=project)
     await agent.run("go")
     sent = str(model.requests)
     assert "Be terse." in sent and "three spaces" not in sent and "Cut a release" not in sent
-    assert not (repo / "made").exists() and not (repo / "started").exists()
+    assert "My way." in sent and not (repo / "made").exists() and not (repo / "started").exists()
     assert prompts.find(project.prompt_folders()) == {}
     assert (
         "midrun.toml, .mcp.json, AGENTS.md, .agents/skills, .agents/prompts are not used" in project.distrust_notice()
@@ -60,6 +60,15 @@ async def test_nothing_from_a_folder_is_used_until_it_is_trusted_and_then_all_is
     assert "Be terse." in sent and "three spaces" in sent and "Tag it first" in sent and (repo / "made").exists()
     assert (results["tickets_look"].content, results["tickets_change"].outcome) == ("from the server", "denied")
     assert list(prompts.find(project.prompt_folders())) == ["review"]
+
+    model.steps = [call("tickets_change")]
+    async with working(agent) as (session, listener):
+        asked = await next_event(listener, events.ApprovalRequested)
+        await session.approve(asked.id)
+        problems = (await session.wait_idle()).config.problems
+        assert returns(await session.history())[0].content == "from the server"
+    assert asked.rules == ["tickets_change"] and list(problems) == ["mcp:broken"]
+    assert (repo / "started").read_text() == "once"  # A server's state lasts from run to run.
 
 
 def test_trust_is_for_the_files_as_they_were(repo):

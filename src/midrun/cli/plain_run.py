@@ -31,7 +31,7 @@ from midrun.views.spending import spent
 _GRACE_SECONDS = 20
 _LINE_CHARS = MAX_TEXT_CHARS + 100
 _HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts, and /help has the rest."
-_MORE_HELP = "/to ID TEXT, /yes [session|always], /no [REASON], /reply TEXT, /cancel, /stop, /resume, /retry"
+_MORE_HELP = "/to ID TEXT, /yes [session|always], /no [REASON], /reply TEXT, /cancel, /stop, /resume, /retry, /compact"
 _NO_ONE_TO_APPROVE = "No one is there to approve it. Do not retry."
 _NO_ONE_TO_ANSWER = "No one is there to answer. Do not ask again: go on without it, and say what you assumed."
 _NO_RESULT = "No result will come, since no one is there to give one. Do not retry."
@@ -62,6 +62,7 @@ class PlainRun:
         self.printer.how_to_remember = "/yes {}" if self.takes_lines else "--remember {}" * self.listen
         self._controls = self.choice.controls() if self.choice else controls.Controls()
         self._over_budget = asyncio.Event()
+        self._compacting: asyncio.Task[None] | None = None
         self._form = questions.Form()
         self._shown: set[str] = set()
         """The open approvals and questions that have been printed."""
@@ -140,7 +141,7 @@ class PlainRun:
                 if task.done():
                     task.result()
         finally:
-            for each in (working, *halts):
+            for each in filter(None, (working, *halts, self._compacting)):
                 each.cancel()
         if signalled.done():
             if signalled.result() == signal.SIGINT:
@@ -159,6 +160,8 @@ class PlainRun:
             while True:  # A line that was read as the agent finished is not left behind.
                 await self.session.wait_idle()
                 await self._lines.join()
+                if self._compacting:
+                    await self._compacting
                 async with self._handling:
                     if (await self.session.status()).state != "busy" and self._lines.empty():
                         return
@@ -210,6 +213,10 @@ class PlainRun:
                 await self._reply(text)
             case typed.Command("cancel" | "stop" | "resume" | "retry" as name):
                 await getattr(session, name)()
+            case typed.Command("compact"):
+                if (await session.status()).state == "busy":
+                    self.printer.note("It is compacted once this turn has ended.")
+                self._compacting = self._compacting or asyncio.create_task(self._compact())
             case typed.Command("help" | "?"):
                 prompts = {name: prompt.description for name, prompt in self._controls.prompts().items()}
                 lines = [f"/{name} {text}" for name, text in (controls.COMMANDS | prompts).items()]
@@ -221,6 +228,16 @@ class PlainRun:
                 await session.send(content, mode="follow_up")
             case typed.Command() as command:
                 raise typed.unknown(command)
+
+    async def _compact(self) -> None:
+        """Beside the lines that follow, one of which may be the approval that the turn waits for."""
+        try:
+            if not await self.session.compact():
+                self.printer.note("There is nothing to compact.")
+        except MidrunError as error:
+            self.printer.note(f"not compacted: {error}", "red")
+        finally:
+            self._compacting = None
 
     async def _question(self) -> events.QuestionAsked | None:
         """The one that a line answers. A person's questions come before results from outside."""

@@ -64,6 +64,9 @@ def chosen(settings: Settings, folder: Path) -> tuple[Sandbox | None, str]:
         if settings.sandbox:
             raise InvalidMessageError(f"a sandbox was asked for, but {missing}")
         return None, f"{OFF} ({missing})"
+    if not settings.sandbox and Path.home().resolve().is_relative_to(folder):
+        # It would confine next to nothing, and the harness would create shell start-up files there to guard them.
+        return None, f"{OFF} (the working folder holds your home folder)"
     if user_folder().resolve().is_relative_to(folder):  # It can only be mounted read-only if it is there.
         user_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     sandbox = Sandbox(settings.network, settings.writable, settings.hidden)
