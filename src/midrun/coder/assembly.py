@@ -100,7 +100,7 @@ def _feature(name: str, policy: Policy) -> AbstractCapability[Any]:
 
     if name == "monitors":
         env = policy.project.settings.env if policy.project else ()
-        return Monitors(env=env, wrap=policy.sandbox and partial(confined_argv, policy.sandbox))
+        return Monitors(env=env, wrap=partial(confined_argv, policy.sandbox) if policy.sandbox else None)
     return Teams() if name == "teams" else Forks() if name == "forks" else Schedules()
 
 
