@@ -19,6 +19,7 @@ from midrun.model.text import describe
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+    from midrun.coder.remembered import Remembered
     from midrun.model.config import Choices
     from midrun.session.api import SessionAPI
     from midrun.views.controls import Controls
@@ -53,9 +54,13 @@ class AgentChoice:
     sandbox: bool | None = None
     network: bool = False
     trust: bool = False
+    remembered: Remembered | None = None
+    """The model of the session that is being opened. It wins over every default."""
 
     def __post_init__(self) -> None:
-        self._names_model = bool(self.model)
+        self._names_model = bool(self.base_url if self.remembered else self.model)
+        if self.remembered:
+            self.model, self.base_url = self.remembered.model, self.base_url or self.remembered.base_url
         self._sandbox_state: str | None = None
         self._models: dict[str, Model] = {}
         given = {"sandbox": self.sandbox, "network": self.network or None}
@@ -132,12 +137,15 @@ class AgentChoice:
     def load(self) -> Setup:
         from pydantic_ai.capabilities import ResolveModelId
 
+        from midrun.coder.remembering import Remembering
         from midrun.engine.choices import DefaultBudget
 
         async def resolve(ctx: object, name: str) -> Model | None:
             return await asyncio.to_thread(self.load_model, name) if self.base_url or _is_local(name) else None
 
         setup = self._own() if self.agent else self._ready_made()
+        if self.model:
+            setup = setup.with_options(Remembering(self.model, self.base_url, asked=self._names_model))
         budget = self.budget or self.project.settings.budget
         return setup.with_options(ResolveModelId[Any](resolve), *([DefaultBudget(budget)] if budget else []))
 

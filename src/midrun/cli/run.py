@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from midrun import DEFAULT_MAX_PENDING
-from midrun.cli import options, stdin, storage
+from midrun.cli import going_on, options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.cli.plain_run import PlainRun, attach
 from midrun.cli.printer import Printer
@@ -64,6 +64,7 @@ def run(
         sandbox=sandbox,
         network=network,
         trust=trust,
+        remembered=going_on.remembered(model, store, session, latest),
     )
     piped = "" if steer_stdin or stdin.is_terminal() else stdin.read_all()
     content = _prompt(choice.controls().expanded(" ".join(prompt or ()).strip()), piped)
