@@ -7,7 +7,7 @@ import sys
 os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
 
-from benchmarks import commands, library, parked, postgres, terminal
+from benchmarks import clocks, commands, library, parked, postgres, terminal
 
 BENCHMARKS = {
     "overhead": library.overhead,
@@ -25,6 +25,8 @@ BENCHMARKS = {
     "postgres-wake": postgres.wake,
     "postgres-many": postgres.many_sessions,
     "postgres-idle": postgres.idle_sessions,
+    "schedules": clocks.schedules,
+    "monitor": clocks.monitor,
 }
 
 
