@@ -22,7 +22,7 @@ from midrun.model.header import Header
 from midrun.store.base import Due, Listed, Store, Wanted, logger
 from midrun.store.postgres_address import Address
 from midrun.store.postgres_link import FAILURES, Link
-from midrun.store.rows import SqlRows, changes, listed
+from midrun.store.rows import SqlRows, changes, listed, session_row
 from midrun.store.transaction import Rule, Transaction
 from midrun.store.watch import Watch
 
@@ -98,7 +98,7 @@ class PostgresStore(Store):
                 if not attempt.tx.dirty:
                     if not await attempt.outdated():
                         return result
-                elif await link.commit((session, changes(attempt.tx))):
+                elif await link.commit((changes(attempt.tx), session_row(session, attempt.tx.header))):
                     self._committed(attempt.tx)
                     return result
 

@@ -86,7 +86,7 @@ class Link:
         self.header = _Grouped(self._read_headers)
         """Gives a session's header as JSON, or `None`, and whether its lease holds."""
         self.commit = _Grouped(self._commit)
-        """Takes a session and its changes, and gives whether it was still at the version it read."""
+        """Takes changes and their session's row, and gives whether that was still at the version it read."""
         self.failure: tuple[float, StoreError] | None = None
         """When a query last failed, and why."""
         self._address = address
@@ -155,22 +155,23 @@ class Link:
         found = {row[0]: row[1:] for row in await self.fetch("headers", sessions)}
         return [found.get(session, (None, False)) for session in sessions]
 
-    async def _commit(self, transactions: list[tuple[str, Changes]]) -> list[bool]:
+    async def _commit(self, transactions: list[tuple[Changes, Row]]) -> list[bool]:
         firsts: dict[str, Changes] = {}  # A second one for a session would conflict with the first.
-        rows: dict[str, list[Row]] = {}
+        rows: dict[str, list[Row]] = {"session": []}
         cuts: list[Row] = []
-        for session, changes in transactions:
-            if firsts.setdefault(session, changes) is changes:
+        for changes, session_row in transactions:
+            if firsts.setdefault(session := session_row[0], changes) is changes:
+                rows["session"].append(session_row)
                 cuts += changes.cuts
                 for table, some in changes.rows.items():
-                    whose = table == "session" or table in _OF_A_SESSION
-                    rows.setdefault(table, []).extend(some if whose else [(session, *row) for row in some])
+                    marked = some if table in _OF_A_SESSION else [(session, *row) for row in some]
+                    rows.setdefault(table, []).extend(marked)
         tables = tuple(table for table in TABLES if table in rows)
         args = [self._sender, self._lease, json.dumps(cuts) if cuts else None]
-        args += [column for table in tables for column in zip(*rows[table], strict=True)]
-        found = await self._fetch(_commit_statement(tables[1:]), args, _QUERY_SECONDS)
+        args += [column for table in ("session", *tables) for column in zip(*rows[table], strict=True)]
+        found = await self._fetch(_commit_statement(tables), args, _QUERY_SECONDS)
         committed = found[0][0] if found else ()
-        return [firsts[session] is changes and session in committed for session, changes in transactions]
+        return [firsts[row[0]] is changes and row[0] in committed for changes, row in transactions]
 
     async def close(self) -> None:
         free, self._free = self._free, []

@@ -20,8 +20,8 @@ from midrun.store.transaction import KEEP, KEEP_EFFECTS, KEEP_SETTLED, PAGE_CHAR
 Row: TypeAlias = tuple[Any, ...]
 
 FORMAT = 2
-TABLES = ("session", "message", "entry", "node", "blob", "hold", "use", "record", "effect")
-"""In the order that their rows go in."""
+TABLES = ("message", "entry", "node", "blob", "hold", "use", "record", "effect")
+"""In the order that their rows go in, after the sessions' own."""
 
 _SQL = files(__package__) / "sql"
 _NO_LIMIT = 2**62
@@ -105,7 +105,7 @@ class SqlRows:
 
 
 class Changes(NamedTuple):
-    """All that a transaction writes, as plain values that a database cannot refuse."""
+    """All that a transaction writes besides its header, as plain values that a database cannot refuse."""
 
     rows: Mapping[str, list[Row]]
     """By table, in the order of its columns. A message's empty `content` leaves the stored one as it is."""
@@ -113,13 +113,17 @@ class Changes(NamedTuple):
     """What to remove afterwards: the name of a `cut_` query, the session, a name and a number."""
 
 
+def session_row(session: str, header: Header) -> Row:
+    """It cannot fail: whatever a rule puts in the header is checked there and then."""
+    place = (header.line, header.agent, header.belongs_to, header.state)
+    return session, header.version, header.owner, header.has_work, time.time(), header.dump(), *place
+
+
 def changes(tx: Transaction) -> Changes:
     """Seal `tx` and encode it. An error here is its own caller's alone, so call this before it joins a group."""
     session, before, header, now = tx.session, tx.before, tx.seal(), time.time()
     rows: dict[str, list[Row]] = defaultdict(list)
     cuts: list[tuple[str, str, str, int]] = []
-    place = (header.has_work, now, header.dump(), header.line, header.agent, header.belongs_to, header.state)
-    rows["session"].append((session, header.version, header.owner, *place))
     settled = before.settled
     for old, new in tx.messages.values():
         content = ""

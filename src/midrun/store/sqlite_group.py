@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from midrun.model.header import Header
 from midrun.store.base import run_now
-from midrun.store.rows import TABLES, Row, SqlRows, changes, queries
+from midrun.store.rows import TABLES, Row, SqlRows, changes, queries, session_row
 from midrun.store.transaction import Rule, Transaction
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Group:
         self._db = db
         self._alive = alive
         self._headers: dict[str, Header] = {}
-        self._sessions: dict[str, Row] = {}
+        self._unwritten: set[str] = set()
         self._rows: dict[str, list[Row]] = {}
 
     def header(self, session: str) -> Header:
@@ -37,7 +37,8 @@ class Group:
         result = run_now(rule(tx, *args))
         if tx.dirty:
             rows, cuts = changes(tx)
-            self._headers[session], self._sessions[session] = tx.header, rows["session"][0]
+            self._headers[session] = tx.header
+            self._unwritten.add(session)
             for table, some in rows.items():
                 self._rows.setdefault(table, []).extend(some)
             for what, *parameters in cuts:
@@ -65,11 +66,11 @@ class Group:
         return self._db.execute(_QUERIES[name], args).fetchall()
 
     def flush(self) -> None:
-        if not self._sessions:
+        if not self._unwritten:
             return
-        rows = self._rows | {"session": list(self._sessions.values())}  # Only a session's last version is written.
-        self._rows, self._sessions = {}, {}
-        for table in TABLES:
+        rows = self._rows | {"session": [session_row(session, self._headers[session]) for session in self._unwritten]}
+        self._rows, self._unwritten = {}, set()
+        for table in ("session", *TABLES):
             for start in range(0, len(rows.get(table, ())), _ROWS_A_STATEMENT):
                 some = rows[table][start : start + _ROWS_A_STATEMENT]
                 blanks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
