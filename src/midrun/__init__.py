@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from midrun.model.message import QueuedMessage as QueuedMessage
     from midrun.model.message import queued_source as queued_source
     from midrun.model.reply import Reply as Reply
+    from midrun.model.token import Grant as Grant
     from midrun.queue.message_queue import DEFAULT_MAX_PENDING as DEFAULT_MAX_PENDING
     from midrun.queue.message_queue import MessageQueue as MessageQueue
     from midrun.session.api import SessionAPI as SessionAPI
@@ -81,6 +82,7 @@ _NAMES_BY_MODULE = {
     "client.connect": ["connect"],
     "model.labels": ["format_follow_up", "format_steering"],
     "model.message": ["QueuedMessage", "queued_source"],
+    "model.token": ["Grant"],
     "queue.message_queue": ["DEFAULT_MAX_PENDING", "MessageQueue"],
     "session.api": ["SessionAPI"],
     "session.compare": ["compare"],

@@ -36,6 +36,7 @@ RefusedError Reply TryLaterError
 
 Monitors Schedules
 ConflictError FilesError Forks compare
+Grant
 Client DEFAULT_MAX_PENDING DeepAgentDeps InvalidMessageError MessageQueue MessageQueueCapability MessageStateError
 MessageTooLargeError MidrunError NotFoundError Patience QueueFullError QueuedMessage Session SessionAPI SessionPool
 

@@ -170,7 +170,7 @@ class AgentChoice:
         from pydantic_ai.capabilities import HandleDeferredToolCalls
 
         assert self.agent
-        agent = _imported("--agent", self.agent)
+        agent = imported("--agent", self.agent)
         if not isinstance(agent, AbstractAgent):
             raise InvalidMessageError(f"--agent {self.agent} is a {type(agent).__name__}, not a pydantic-ai agent")
         options: dict[str, Any] = {}
@@ -181,7 +181,7 @@ class AgentChoice:
             options["capabilities"] = [
                 HandleDeferredToolCalls(lambda ctx, asked: asked.build_results(approve_all=True))
             ]
-        return Setup(agent, self.deps and _imported("--deps", self.deps, call=True), options)
+        return Setup(agent, self.deps and imported("--deps", self.deps, call=True), options)
 
     def load_model(self, model: str | None = None) -> Model:
         """The chosen model, or another of the same server's. Each is loaded once."""
@@ -225,7 +225,7 @@ def _default_model() -> str:
     raise InvalidMessageError(_NO_KEY)
 
 
-def _imported(option: str, reference: str, *, call: bool = False) -> Any:
+def imported(option: str, reference: str, *, call: bool = False) -> Any:
     module, _, attribute = reference.strip().rpartition(":")
     if not module or not attribute:
         raise InvalidMessageError(f"{option} takes MODULE:ATTR, such as my_app:agent, not {reference!r}")

@@ -15,7 +15,14 @@ from typer import Argument, Exit, Option
 from midrun.cli import options, stdin
 from midrun.client.blocking import Client
 from midrun.client.wire import Json
-from midrun.model.errors import InvalidMessageError, MessageTooLargeError, QueueFullError, StoreError, UnreachableError
+from midrun.model.errors import (
+    InvalidMessageError,
+    MessageTooLargeError,
+    QueueFullError,
+    RateLimitedError,
+    StoreError,
+    UnreachableError,
+)
 from midrun.model.message import new_id
 from midrun.model.text import printable
 from midrun.model.validation import MAX_ATTACHMENT_BYTES
@@ -91,6 +98,9 @@ def _forward(client: Client, heading: str, fields: dict[str, Any]) -> Iterator[J
                 yield client.send(f"{heading}\n{batch}".strip("\n"), key=key, delivery_mode="all", **fields)
                 break
             except QueueFullError:
+                give_up = time.monotonic() + _RETRY_SECONDS
+            except RateLimitedError as error:
+                time.sleep(error.retry_after)
                 give_up = time.monotonic() + _RETRY_SECONDS
             except (StoreError, UnreachableError):
                 if time.monotonic() > give_up:

@@ -15,14 +15,17 @@ from typer import Option
 
 from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import options, storage
-from midrun.cli.agent_choice import AgentChoice
+from midrun.cli.agent_choice import AgentChoice, imported
 from midrun.cli.signals import first_signal
 from midrun.client import endpoint
+from midrun.model.errors import InvalidMessageError
 from midrun.model.folder import private_folder
 from midrun.model.text import printable
 from midrun.views.http import create_app
 
 if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
     from midrun.session.pool import SessionPool
 
 
@@ -54,17 +57,30 @@ def serve(
         float, Option(min=0, max=36_500, metavar="DAYS", help="For settled messages and events. 0 sets no age limit.")
     ] = 30,
     max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="A web page that may call it from a browser. Repeatable.")
+    ] = None,
+    rate_limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="Requests a minute here, for each named token.")
+    ] = None,
+    authenticate: Annotated[
+        str | None, Option(metavar="MODULE:ATTR", help="Your function from a request to a midrun.Grant, or None.")
+    ] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log every change of a message's state.")] = False,
 ) -> None:
     """Serve many sessions over HTTP.
 
-    The token comes from MIDRUN_TOKEN, or is generated. On Postgres, run as many of these as you like.
+    Its own token comes from MIDRUN_TOKEN, or is generated; `midrun tokens` makes narrower ones.
+    On Postgres, run as many of these as you like.
     """
     from midrun.session.pool import SessionPool
     from midrun.views.http.server import new_token
 
     given = os.environ.get("MIDRUN_TOKEN")
     token = new_token() if given is None else endpoint.checked_token(given)
+    hook = imported("--authenticate", authenticate) if authenticate is not None else None
+    if authenticate is not None and not callable(hook):
+        raise InvalidMessageError(f"--authenticate {authenticate} is a {type(hook).__name__}, not a function")
     setup = None
     if concurrency or agent or deps:
         choice = AgentChoice(model, base_url, agent, deps, yes)
@@ -86,23 +102,24 @@ def serve(
         agent_name=agent_name or "",  # With no agent of its own, it leaves each session to the first worker's.
         answer_timeout=answer_timeout,
     )
-    asyncio.run(_serve(pool, host, port, token, given is None, allow_host or [], allow_monitors, grace))
+    app = create_app(
+        pool,
+        token=token,
+        allowed_hosts=allow_host or (),
+        allow_monitors=allow_monitors,
+        allowed_origins=allow_origin or (),
+        authenticate=hook,
+        rate_limit=rate_limit,
+    )
+    asyncio.run(_serve(pool, app, host, port, token, given is None, grace))
 
 
 async def _serve(
-    pool: SessionPool,
-    host: str,
-    port: int,
-    token: str,
-    tell_token: bool,
-    allowed_hosts: list[str],
-    allow_monitors: bool,
-    grace: float,
+    pool: SessionPool, app: Starlette, host: str, port: int, token: str, tell_token: bool, grace: float
 ) -> None:
     from midrun.views.http.server import serving
 
     with first_signal() as signalled, ExitStack() as files:
-        app = create_app(pool, token=token, allowed_hosts=allowed_hosts, allow_monitors=allow_monitors)
         # The port is taken first, so that a worker that cannot listen never starts a turn.
         async with serving(app, host, port) as url, pool:
             try:

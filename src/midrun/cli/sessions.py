@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
-from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -16,8 +16,9 @@ from midrun.client.blocking import Client
 from midrun.client.wire import Json
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError, NotFoundError
-from midrun.model.text import one_line
-from midrun.views.data import shown_snapshot
+from midrun.model.listing import Shown
+from midrun.views import listing
+from midrun.views.data import shown_page, shown_snapshot
 from midrun.views.replay import replay
 
 
@@ -25,6 +26,10 @@ def sessions(
     action: Annotated[Literal["list", "show", "delete"], Argument(case_sensitive=False)] = "list",
     id: Annotated[str | None, Argument(help="The session to show or delete.", show_default=False)] = None,
     limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="How many to list, latest first.")] = 50,
+    state: Annotated[
+        Shown | None, Option(case_sensitive=False, help="List only these. With stuck, those whose outbox is.")
+    ] = None,
+    after: Annotated[str | None, Option(metavar="CURSOR", help="Go on where the last page ended.")] = None,
     store: options.Store = None,
     url: Annotated[
         str | None, Option("--url", envvar="MIDRUN_URL", metavar="URL", help="Ask this server instead of the store.")
@@ -34,23 +39,19 @@ def sessions(
 ) -> None:
     """List, show or delete saved sessions."""
     id = id or session
-    if (id is None) != (action == "list"):
-        raise InvalidMessageError("use: midrun sessions [show ID | delete ID]")
+    if (id is None) != (action == "list") or (id and (state or after)):
+        raise InvalidMessageError("use: midrun sessions [--state STATE | show ID | delete ID]")
     if url and not store:
-        result = _ask_server(url, action, id, limit)
+        result = _ask_server(url, action, id, limit, state, after)
     else:
-        result = asyncio.run(_ask_store(store, action, id, limit))
+        result = asyncio.run(_ask_store(store, action, id, limit, state, after))
     if as_json:
         print(dumps(result))
     elif action == "list":
-        for status in result["sessions"]:
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["updated"]))
-            waiting = status["queued"] + status["held"]
-            print(
-                f"{status['id']:8}  {when}  {status['state']:7}  {waiting:3} waiting  {one_line(status['title'], 60)}"
-            )
-        if not result["sessions"]:
-            print("There are no saved sessions here.")
+        none = "No saved session here is like that." if state or after else "There are no saved sessions here."
+        print("\n".join(listing.lines(result["sessions"], time.time())) or none)
+        if result.get("next"):
+            print(f"There are more. For the next page, add: --after {result['next']}", file=sys.stderr)
     elif action == "show":
         printer = Printer(as_json=False)
         for event in replay(result["history"]):
@@ -60,20 +61,22 @@ def sessions(
         print(f"Deleted {id}.")
 
 
-def _ask_server(url: str, action: str, id: str | None, limit: int) -> Json:
+def _ask_server(url: str, action: str, id: str | None, limit: int, state: Shown | None, after: str | None) -> Json:
     with Client(url, session=id) as client:
         if id is None:
-            return {"sessions": client.sessions(limit)}
+            return client.page(limit, state=state, after=after)
         if action == "show":
             return {"status": client.status(), "messages": client.pending(), "history": client.history()}
         client.delete(id)
         return {"ok": True}
 
 
-async def _ask_store(url: str | None, action: str, id: str | None, limit: int) -> dict[str, Any]:
+async def _ask_store(
+    url: str | None, action: str, id: str | None, limit: int, state: Shown | None, after: str | None
+) -> dict[str, Any]:
     async with storage.existing_store(url) as sessions:
         if id is None:
-            return {"sessions": [asdict(status) for status in await sessions.sessions(limit)]}
+            return shown_page(await sessions.sessions(limit + 1, state=state, after=after), limit)
         if action == "show":
             snapshot = await sessions.session(id).snapshot()
             if not snapshot.status.last_event:

@@ -11,7 +11,7 @@ import httpx2
 from midrun.client import endpoint
 from midrun.client.branches import BlockingBranches
 from midrun.client.clocks import BlockingClocks
-from midrun.client.wire import Cursor, Json, Wire, attachments, segment
+from midrun.client.wire import Cursor, Json, Wire, attachments, segment, sessions_path
 from midrun.model.errors import NotFoundError
 from midrun.model.team import is_teammate_id
 
@@ -124,7 +124,11 @@ class Client(BlockingBranches, BlockingClocks):
 
     def sessions(self, limit: int = 100) -> list[Json]:
         """The status of the server's sessions that changed last."""
-        return list(self._request("GET", f"/sessions?limit={limit}")["sessions"])
+        return list(self.page(limit)["sessions"])
+
+    def page(self, limit: int = 100, *, state: str | None = None, after: str | None = None) -> Json:
+        """`{sessions, next}`: those in one `state`, from `after` the last page's `next`."""
+        return dict(self._request("GET", sessions_path(limit, state, after)))
 
     def delete(self, session: str) -> None:
         """Remove one of the server's sessions."""

@@ -54,7 +54,7 @@ class RemoteBranches(ABC):
         source = (metadata or {}).get("source")
         body: Json = {"checkpoint": _id_of(checkpoint), "id": id, "text": send, "model": model, "files": files}
         body |= {"metadata": dict(metadata or {})} | (
-            {"speaker": "user"} if source is None else {"source": str(source)}
+            {"speaker": "auto"} if source is None else {"source": str(source)}
         )
         return self._other((await self._call("POST", "/fork", body, _LONGER))["id"])
 

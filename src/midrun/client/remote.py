@@ -12,12 +12,14 @@ from midrun.client import convert
 from midrun.client.branches import RemoteBranches
 from midrun.client.clocks import RemoteClocks
 from midrun.client.teams import RemoteTeam
-from midrun.client.wire import Cursor, Json, Wire, segment
+from midrun.client.tokens import RemoteTokens
+from midrun.client.wire import Cursor, Json, Wire, segment, sessions_path
 from midrun.model.codec import dumps
 from midrun.model.config import Choices, Remember, checked
 from midrun.model.effect import Effect
-from midrun.model.errors import NotFoundError, SessionStateError
+from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError
 from midrun.model.events import Configured, Event, TurnEnded
+from midrun.model.listing import Shown
 from midrun.model.message import SETTLED, Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.reply import checked_reply_to
 from midrun.model.status import Snapshot, Status
@@ -44,6 +46,7 @@ class RemoteSessions:
         # Each listener and each wait holds a connection, and must not make a send wait for one.
         self.http = httpx2.AsyncClient(**self.wire.client_options, limits=httpx2.Limits(max_connections=None))
         self.http.headers["Prefer"] = "return=representation, unused=ok"
+        self.tokens = RemoteTokens(self.request)
         self.only: str | None = None
         """The id of the server's one session, if it does not have many."""
 
@@ -68,10 +71,12 @@ class RemoteSessions:
             raise NotFoundError(f"the session that listens here is {self.only}, not {id}")
         return RemoteSession(self, id, "" if id == self.only else f"/sessions/{segment(id)}")
 
-    async def sessions(self, limit: int = 100) -> list[Status]:
+    async def sessions(self, limit: int = 100, *, state: Shown | None = None, after: str | None = None) -> list[Status]:
+        if self.only and (state or after):
+            raise InvalidMessageError("this server has one session, so there is no list to filter or page")
         if self.only:
             return [status] if (status := await self.session(self.only).status()).last_event else []
-        return list(map(convert.status, (await self.request("GET", f"/sessions?limit={limit}"))["sessions"]))
+        return list(map(convert.status, (await self.request("GET", sessions_path(limit, state, after)))["sessions"]))
 
     async def delete(self, id: str) -> None:
         if self.only == self.session(id).id:
@@ -123,7 +128,7 @@ class RemoteSession(RemoteBranches, RemoteTeam, RemoteClocks):
             "subagent": subagent,
             "expect_turn": expect_turn,
             "if_idle": if_idle,
-            "speaker": speaker or ("user" if source is None else "outside"),
+            "speaker": speaker or ("auto" if source is None else "outside"),
         }
         if reply_to is not None:
             body["reply_to"] = checked_reply_to(reply_to)
@@ -143,7 +148,7 @@ class RemoteSession(RemoteBranches, RemoteTeam, RemoteClocks):
         return await self.send(text, mode=mode, metadata=metadata, **options)
 
     async def change(self, id: str, **changes: Unpack[Changes]) -> QueuedMessage:
-        body = {**changes, "speaker": "outside" if "source" in changes else "user"}
+        body = {**changes, "speaker": "outside" if "source" in changes else "auto"}
         return convert.message(await self._call("PATCH", f"/messages/{segment(id)}", body))
 
     async def cancel(self) -> list[QueuedMessage]:

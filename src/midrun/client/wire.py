@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx2
 
@@ -78,7 +78,10 @@ class Wire:
             if reply.is_success:
                 return data
             if isinstance(data, dict) and isinstance(data.get("code"), str):
-                raise _ERRORS.get(data["code"], errors.MidrunError)(data.get("error"))
+                error = _ERRORS.get(data["code"], errors.MidrunError)(data.get("error"))
+                if isinstance(error, errors.RateLimitedError) and reply.headers.get("retry-after", "").isdecimal():
+                    error.retry_after = int(reply.headers["retry-after"])
+                raise error
         raise errors.UnreachableError(f"{self.where} gave an answer that is not midrun's (HTTP {reply.status_code})")
 
 
@@ -122,6 +125,11 @@ def segment(name: str) -> str:
     if not name.strip(".") or "/" in name:
         raise errors.InvalidMessageError(f"{name!r} is not an id")
     return quote(name.encode(errors="replace"), safe="")
+
+
+def sessions_path(limit: int, state: str | None, after: str | None) -> str:
+    query = {"limit": limit, "state": state, "after": after}
+    return f"/sessions?{urlencode({name: value for name, value in query.items() if value is not None})}"
 
 
 def attachments(files: Iterable[tuple[str, bytes]]) -> list[Json]:

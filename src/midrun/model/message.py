@@ -116,12 +116,15 @@ def lane_of(message: QueuedMessage) -> Lane:
     return "subagent" if message.subagent else message.priority
 
 
+def safe_source(raw: str) -> str:
+    return _NOT_IN_SOURCE.sub("-", raw).strip("-")[:_SOURCE_LENGTH].rstrip("-")
+
+
 def queued_source(message: QueuedMessage) -> str | None:
     """Where the message came from, reduced to what is safe in a label. `None` means the user."""
     if message.speaker == "user":
         return None
-    raw = message.metadata.get("source", "")
-    source = _NOT_IN_SOURCE.sub("-", str(raw)).strip("-")[:_SOURCE_LENGTH].rstrip("-")
+    source = safe_source(str(message.metadata.get("source", "")))
     if source.casefold() == "local":
         return f"outside:{source}"
     return source or "unknown"

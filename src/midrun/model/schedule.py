@@ -41,7 +41,7 @@ class Timing(TypedDict, total=False):
     mode: Mode
     """As for `send`."""
     metadata: Mapping[str, Any] | None
-    """For each of its messages, whose source is always `schedule`."""
+    """For each of its messages, whose source is `schedule` unless this gives one of the form `schedule:NAME`."""
     key: str | None
     """Scheduling again with the same key gives the first schedule, unless that was cancelled."""
 

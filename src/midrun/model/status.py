@@ -9,6 +9,7 @@ from typing import Any, Literal
 from midrun.model.activity import Activity
 from midrun.model.events import ApprovalRequested, Configured, QuestionAsked, SubagentChanged, Usage, Waiting
 from midrun.model.header import Header
+from midrun.model.listing import Condition, cursor
 from midrun.model.message import QueuedMessage
 
 _SILENT_SECONDS = 3.0
@@ -55,6 +56,13 @@ class Status:
     """How many effects have failed, have expired or are backing off."""
     stuck_error: str | None = None
     """The latest reason for that."""
+    condition: Condition | Literal["damaged"] | None = None
+    """A finer word than `state`. It is given only in a list of sessions."""
+
+    @property
+    def cursor(self) -> str:
+        """Its place in the list that it came from, to ask for the page `after` it."""
+        return cursor(self.updated or 0, self.id)
 
     @staticmethod
     def of(session_id: str, header: Header, updated: float | None = None) -> Status:

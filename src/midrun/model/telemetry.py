@@ -8,18 +8,22 @@ from opentelemetry import metrics
 from opentelemetry.trace import Span
 
 from midrun.model.message import Priority, QueuedMessage, queued_source
+from midrun.model.tallies import Spread, Tally
 
 _meter = metrics.get_meter("midrun")
 
 depth = _meter.create_gauge("midrun.queue.depth", "{message}", "Messages queued or held, in all sessions")
-running = _meter.create_up_down_counter("midrun.sessions.running", "{session}", "Sessions running on this worker")
-refusals = _meter.create_counter("midrun.refusals", "{request}", "HTTP requests refused, by error code")
-takeovers = _meter.create_counter("midrun.takeovers", "{session}", "Turns taken over from a dead worker")
-_wait = _meter.create_histogram(
+running = Tally(
+    _meter.create_up_down_counter, "midrun.sessions.running", "{session}", "Sessions running on this worker"
+)
+refusals = Tally(_meter.create_counter, "midrun.refusals", "{request}", "HTTP requests refused, by error code")
+takeovers = Tally(_meter.create_counter, "midrun.takeovers", "{session}", "Turns taken over from a dead worker")
+wait = Spread(
+    _meter,
     "midrun.message.wait",
-    "s",
+    "priority",
     "Time from acceptance to delivery, by priority",
-    explicit_bucket_boundaries_advisory=[0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 300, 1800],
+    [0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 300, 1800],
 )
 
 
@@ -38,7 +42,7 @@ class DeliveryRecorder:
     def record(self, delivered: Sequence[QueuedMessage]) -> None:
         for message in delivered:
             if message.settled_at:
-                _wait.record((message.settled_at - message.created_at).total_seconds(), {"priority": message.priority})
+                wait.record((message.settled_at - message.created_at).total_seconds(), message.priority)
             if self._span and self._span.is_recording():
                 count, sources = self._totals.get(message.priority, (0, frozenset()))
                 count, sources = count + 1, sources | {queued_source(message) or "local"}

@@ -20,7 +20,7 @@ from midrun.model.errors import InvalidMessageError, MessageStateError, NotFound
 from midrun.model.labels import split_content, with_text
 from midrun.model.message import LANES, PENDING, Lane, Priority, QueuedMessage, State, evolve, lane_of
 from midrun.model.text import one_line
-from midrun.model.validation import checked_content, from_outside
+from midrun.model.validation import checked_content, checked_metadata, from_outside
 from midrun.rules import effects, replies
 from midrun.store.transaction import KEEP_SETTLED, Transaction
 
@@ -104,6 +104,10 @@ async def change(tx: Transaction, message_id: str, changes: Mapping[str, Any], c
         new = evolve(new, content=with_text(old.content, text), attempts=0)
         if "source" in changes and old.speaker == "user":
             new = from_outside(new, changes["source"])
+        if "token" in changes:
+            if old.speaker == "outside" and old.metadata.get("token") != changes["token"]:
+                new = from_outside(new, changes.get("source", changes["token"]))
+            new = evolve(new, metadata=checked_metadata({**new.metadata, "token": changes["token"]}))
     priority: Priority = changes.get("priority", old.priority)
     if old.subagent and (priority != old.priority or not isinstance(new.content, str)):
         raise InvalidMessageError("a message to a subagent must stay a steer, with text only")

@@ -100,7 +100,9 @@ async def fire(tx: Transaction, effect: Effect) -> None:
 async def _send(tx: Transaction, schedule: Schedule, missed: int, now: float) -> QueuedMessage:
     """It is sent even to a full queue, which holds at most one message of each schedule."""
     late = now - schedule.due > LATE_SECONDS
-    own = {"source": "schedule", "schedule": schedule.id, "due": schedule.due, "late": late, "missed": missed}
+    given = str(schedule.metadata.get("source"))
+    source = given if given.startswith("schedule:") else "schedule"
+    own = {"source": source, "schedule": schedule.id, "due": schedule.due, "late": late, "missed": missed}
     metadata = schedule.metadata | own
     priority = "steering" if schedule.mode == "steer" else "follow_up"
     message = draft(_text(schedule, metadata), priority, "one_at_a_time", metadata, None)  # type: ignore[arg-type]

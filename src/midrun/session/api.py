@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, runtime_chec
 from midrun.model.config import Choices, Remember
 from midrun.model.effect import Effect
 from midrun.model.events import Configured, Event, TurnEnded
+from midrun.model.listing import Shown
 from midrun.model.message import Content, DeliveryMode, Mode, Priority, QueuedMessage, Speaker
 from midrun.model.status import Snapshot, Status
 from midrun.session.branches_api import BranchesAPI
@@ -16,6 +17,8 @@ from midrun.session.teams_api import TeamAPI
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
+
+    from midrun.session.tokens import TokensAPI
 
 
 class Changes(TypedDict, total=False):
@@ -26,6 +29,8 @@ class Changes(TypedDict, total=False):
     """The id of the message to go ahead of, or `None` to go last."""
     source: str
     """Who outside makes the change. If the user wrote the message, new `text` makes it this source's."""
+    token: str
+    """Only a server gives this: the name of the token that makes the change. New `text` becomes that token's."""
 
 
 class QueueAPI(Protocol):
@@ -203,8 +208,16 @@ class SessionsAPI(Protocol):
     def session(self, id: str) -> SessionAPI:
         """The session with this id. Its first message creates it."""
 
-    async def sessions(self, limit: int = 100) -> list[Status]:
-        """The sessions that changed last."""
+    @property
+    def tokens(self) -> TokensAPI: ...
+
+    async def sessions(self, limit: int = 100, *, state: Shown | None = None, after: str | None = None) -> list[Status]:
+        """The sessions that changed last.
+
+        Args:
+            state: Only those in this `condition`, or whose outbox is `stuck`.
+            after: The `cursor` of the last one of the page before. One that has changed since has moved to the front.
+        """
 
     async def delete(self, id: str) -> None:
         """Remove a session that is not running, with its messages, events, history and outbox."""

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from midrun.engine.followers import pause_followers
+from midrun.model.listing import Page
 from midrun.model.setup import Setup
 from midrun.model.status import Status
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
@@ -38,7 +39,7 @@ class HostedSession(Session):
 
     async def sessions(self, limit: int = 100) -> list[Status]:
         """The sessions of its store that changed last."""
-        return await list_sessions(self._store, limit)
+        return await list_sessions(self._store, Page(limit))
 
     async def put_away(self) -> Status:
         """Close it so that no worker takes it up before someone resumes it. One with no message is removed."""

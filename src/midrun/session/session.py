@@ -16,6 +16,7 @@ from midrun.model.tasks import uninterrupted
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.session.local import Home, LocalSession
 from midrun.session.sessions import check_ready
+from midrun.session.tokens import Tokens
 from midrun.store import open_store
 
 if TYPE_CHECKING:
@@ -71,6 +72,11 @@ class Session(LocalSession):
     def runs_here(self) -> bool:
         """Whether this process, and no other, is the one that runs the session's turns."""
         return self._own_home.keeper.lease is not None
+
+    @property
+    def tokens(self) -> Tokens:
+        """Those of its store."""
+        return Tokens(self._store)
 
     async def check_runs_here(self) -> None:
         """Raise `SessionStateError`, with the reason, unless `runs_here`."""

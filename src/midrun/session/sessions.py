@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from midrun.engine.branch_effects import delete_with_files
 from midrun.model.errors import NotFoundError, SessionStateError, StoreError
 from midrun.model.header import Header
+from midrun.model.listing import CONDITIONS, Page, Shown
 from midrun.model.message import new_id
 from midrun.model.status import Status
+from midrun.model.token import Grant
 from midrun.model.validation import checked_session_id
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.session.api import SessionsAPI
 from midrun.session.local import Home, LocalSession
+from midrun.session.tokens import Tokens
 from midrun.store import open_store
 from midrun.store.base import Store
 from midrun.store.transaction import Transaction
+
+
+class Census(NamedTuple):
+    sessions: dict[str, int]
+    """How many are in each condition."""
+    stuck: int
+    """How many have a stuck outbox."""
+    depth: int
+    """How many messages are queued or held."""
 
 
 class LocalSessions(SessionsAPI):
@@ -38,8 +50,19 @@ class LocalSessions(SessionsAPI):
         """The session with this id. Its first message creates it, as `owner`'s."""
         return LocalSession(self._home, id, owner)
 
-    async def sessions(self, limit: int = 100) -> list[Status]:
-        return await list_sessions(self._home.store, limit)
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self._home.store)
+
+    async def sessions(
+        self, limit: int = 100, *, state: Shown | None = None, after: str | None = None, within: Grant | None = None
+    ) -> list[Status]:
+        """As in `SessionsAPI`. With `within`, only those that this caller opens."""
+        return await list_sessions(self._home.store, Page.of(limit, state, after, within.sessions if within else "*"))
+
+    async def census(self) -> Census:
+        counts, depth = await self._home.store.census(), await self._home.store.depth()
+        return Census({condition: counts.get(condition, 0) for condition in CONDITIONS}, counts["stuck"], depth)
 
     async def delete(self, id: str) -> None:
         deleted = await delete_with_files(self._home.store, checked_session_id(id))
@@ -54,12 +77,11 @@ class LocalSessions(SessionsAPI):
         await self._home.store.close()
 
 
-async def list_sessions(store: Store, limit: int) -> list[Status]:
+async def list_sessions(store: Store, page: Page) -> list[Status]:
+    damaged: dict[str, Any] = {"state": "damaged", "condition": "damaged", "error": "its header cannot be read"}
     return [
-        Status.of(id, header, updated)
-        if header
-        else replace(Status.of(id, Header(), updated), state="damaged", error="its header cannot be read")
-        for id, updated, header in await store.sessions(limit)
+        replace(Status.of(id, header or Header(), updated), **({"condition": condition} if header else damaged))
+        for id, updated, header, condition in await store.sessions(page)
     ]
 
 

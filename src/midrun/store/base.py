@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from midrun.model.header import Header
+from midrun.model.listing import Condition, Page
 from midrun.model.message import new_id, queued_source
 from midrun.store.transaction import Rule, Transaction
 from midrun.store.watch import Watch, tombstone
@@ -25,6 +26,8 @@ class Listed(NamedTuple):
     updated: float
     header: Header | None
     """`None` if it is damaged."""
+    condition: Condition
+    """The header's `state`, except that an unfinished turn with no live worker is `queued`."""
 
 
 class Due(NamedTuple):
@@ -84,8 +87,12 @@ class Store(ABC):
         return None
 
     @abstractmethod
-    async def sessions(self, limit: int) -> list[Listed]:
+    async def sessions(self, page: Page) -> list[Listed]:
         """The sessions that have had a message, latest change first."""
+
+    @abstractmethod
+    async def census(self) -> dict[str, int]:
+        """How many sessions are in each condition, and how many are `stuck`."""
 
     @abstractmethod
     async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:

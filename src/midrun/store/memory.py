@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import logging
 import threading
+from collections import Counter
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from midrun.model.header import Header
+from midrun.model.listing import Page
 from midrun.model.message import LANES
 from midrun.store.base import Due, Listed, Store, Wanted, logger, run_now
 from midrun.store.memory_rows import MemoryRows, Shared
@@ -44,12 +48,29 @@ class MemoryStore(Store):
     def peek(self, session: str) -> Header | None:
         return rows.header if (rows := self._sessions.get(session)) else None
 
-    async def sessions(self, limit: int) -> list[Listed]:
+    async def sessions(self, page: Page) -> list[Listed]:
+        found = (
+            listed
+            for listed, stuck in self._listed()
+            if page.state in (None, listed.condition, stuck and "stuck")
+            if fnmatchcase(listed.id, page.pattern) and (listed.updated, listed.id) < (page.updated, page.id)
+        )
+        return heapq.nlargest(page.limit, found, key=lambda listed: (listed.updated, listed.id))
+
+    async def census(self) -> dict[str, int]:
+        found = self._listed()
+        return {**Counter(listed.condition for listed, _ in found), "stuck": sum(stuck for _, stuck in found)}
+
+    def _listed(self) -> list[tuple[Listed, bool]]:
+        def condition(header: Header) -> Any:
+            return "queued" if header.state == "running" and header.owner not in self.leases else header.state
+
         with self._lock:
-            used = [
-                Listed(id, rows.updated, rows.header) for id, rows in self._sessions.items() if rows.header.last_event
+            return [
+                (Listed(id, rows.updated, rows.header, condition(rows.header)), bool(rows.stuck))
+                for id, rows in self._sessions.items()
+                if rows.header.state != "empty"
             ]
-        return sorted(used, key=lambda listed: -listed.updated)[:limit]
 
     async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
         with self._lock:

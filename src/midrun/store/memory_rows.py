@@ -54,6 +54,7 @@ class MemoryRows:
         self._records: dict[str, str] = {}
         self._pending: dict[str, tuple[Effect, str]] = {}
         self._done: dict[str, tuple[float, str]] = {}
+        self._stuck: set[str] = set()
         self._next_attempt = float("inf")
         """No effect is to be tried before this."""
 
@@ -94,6 +95,10 @@ class MemoryRows:
     async def line_of_effects(self, kind: str, target: str, limit: int) -> list[Effect]:
         line = (effect for effect, _ in self._pending.values() if effect.kind == kind and effect.target == target)
         return [load_effect(self._pending[e.id][1], self._session) for e in sorted(line, key=_effect_order)[:limit]]
+
+    @property
+    def stuck(self) -> bool:
+        return any(each in self._pending or each in self._done for each in self._stuck)
 
     def leased(self, token: str) -> bool:
         return token in self._shared.leases
@@ -157,12 +162,14 @@ class MemoryRows:
             self._next_attempt = 0
             self._pending.pop(effect_id, None)
             self._done.pop(effect_id, None)
+            (self._stuck.add if written and written[0].stuck else self._stuck.discard)(effect_id)
             if written and written[0].state == "pending":
                 self._pending[effect_id] = written
             elif written:
                 self._done[effect_id] = self.updated, written[1]
                 if len(self._done) > KEEP_EFFECTS:
-                    del self._done[next(iter(self._done))]
+                    del self._done[oldest := next(iter(self._done))]
+                    self._stuck.discard(oldest)
 
     def prune(self, before: float) -> None:
         while self._settled and (settled_at := self._settled[0].settled_at) and settled_at.timestamp() < before:

@@ -19,6 +19,7 @@ from weakref import WeakValueDictionary
 
 from midrun.model.errors import DamagedError, StoreError
 from midrun.model.header import Header
+from midrun.model.listing import Page
 from midrun.store.base import Due, Listed, Store, Wanted, logger
 from midrun.store.postgres_address import Address
 from midrun.store.postgres_link import FAILURES, Link
@@ -113,8 +114,12 @@ class PostgresStore(Store):
     def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:
         return asyncio.run_coroutine_threadsafe(self.transact(session, rule, *args), _side_loop()).result()
 
-    async def sessions(self, limit: int) -> list[Listed]:
-        return [listed(*row) for row in await self._link().fetch("sessions", limit)]
+    async def sessions(self, page: Page) -> list[Listed]:
+        like = page.pattern.replace("_", r"\_").replace("*", "%")
+        return [listed(*row) for row in await self._link().fetch("sessions", *page._replace(pattern=like))]
+
+    async def census(self) -> dict[str, int]:
+        return dict(await self._link().fetch("census"))
 
     async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
         found = [Due(*row) for row in await self._link().fetch("look", *wanted._replace(kinds=list(wanted.kinds)))]

@@ -38,7 +38,7 @@ _COLUMNS = {
     "hold": "text text text text bigint",
     "use": "text text bigint",
     "record": "text text text",
-    "effect": "text text text text bigint text float8 float8 float8 text",
+    "effect": "text text text text bigint text float8 float8 float8 text boolean",
 }
 _OF_A_SESSION = ("message", "entry", "record", "effect")
 """The tables whose first column is the session."""

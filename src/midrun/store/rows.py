@@ -13,6 +13,7 @@ from midrun.model.codec import dump_content, dump_entry, dump_fields, load_effec
 from midrun.model.effect import Effect
 from midrun.model.errors import DamagedError, StoreError
 from midrun.model.header import Header
+from midrun.model.listing import Condition
 from midrun.model.message import SETTLED, Lane, QueuedMessage, State, lane_of
 from midrun.store.base import Listed
 from midrun.store.transaction import KEEP, KEEP_EFFECTS, KEEP_SETTLED, PAGE_CHARS, Extra, Log, Node, Transaction
@@ -50,11 +51,11 @@ def migrations(dialect: str, version: int) -> list[tuple[int, str]]:
     return [(number, (folder / f"{number:03}.sql").read_text("utf-8")) for number in range(version + 1, FORMAT + 1)]
 
 
-def listed(session: str, updated: float, encoded: str) -> Listed:
+def listed(session: str, updated: float, encoded: str, condition: Condition) -> Listed:
     try:
-        return Listed(session, updated, Header.load(encoded, session))
+        return Listed(session, updated, Header.load(encoded, session), condition)
     except DamagedError:
-        return Listed(session, updated, None)
+        return Listed(session, updated, None, condition)
 
 
 class SqlRows:
@@ -167,7 +168,7 @@ def _add_extra(
         else:
             e, fields = written
             rows["effect"].append(
-                (session, e.id, e.kind, e.target, e.number, e.state, e.due, e.next_attempt, now, fields)
+                (session, e.id, e.kind, e.target, e.number, e.state, e.due, e.next_attempt, now, fields, e.stuck)
             )
 
 

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from filelock import FileLock, Timeout
 
 from midrun.model.errors import DamagedError, StoreError
+from midrun.model.listing import Page
 from midrun.store.base import Due, Listed, Store, Wanted
 from midrun.store.rows import FORMAT, check_format, listed, migrations
 from midrun.store.sqlite_group import Group
@@ -70,8 +71,11 @@ class SqliteStore(Store):
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
         return await self._ask(lambda group: group.run(session, rule, args), writes=False)
 
-    async def sessions(self, limit: int) -> list[Listed]:
-        return [listed(*row) for row in await self._query("sessions", limit)]
+    async def sessions(self, page: Page) -> list[Listed]:
+        return [listed(*row) for row in await self._query("sessions", *page)]
+
+    async def census(self) -> dict[str, int]:
+        return dict(await self._query("census"))
 
     async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
         def find(group: Group) -> tuple[list[str], list[Due]]:
@@ -150,6 +154,7 @@ class SqliteStore(Store):
                     self._start()
 
     def _loop(self, db: sqlite3.Connection) -> None:
+        db.create_function("alive", 1, self.alive)
         used = polled = time.monotonic()
         while self.leases or self._watches or time.monotonic() - used < _IDLE_SECONDS:
             taken = self._take(_POLL_SECONDS)

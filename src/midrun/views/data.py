@@ -7,13 +7,19 @@ from typing import Any
 
 from midrun.model.codec import summary
 from midrun.model.message import QueuedMessage
-from midrun.model.status import Snapshot
+from midrun.model.status import Snapshot, Status
 
 _MORE = ("delivery_mode", "metadata", "key", "attempts", "run_id", "request", "created_at", "claimed_at", "settled_at")
 
 
 def shown(message: QueuedMessage) -> dict[str, Any]:
     return summary(message) | {name: getattr(message, name) for name in (*_MORE, "reply_to")}
+
+
+def shown_page(found: list[Status], limit: int) -> dict[str, Any]:
+    """`found` has one more than `limit` if there is another page."""
+    more = {"next": found[limit - 1].cursor} if found[limit:] else {}
+    return {"sessions": list(map(asdict, found[:limit])), **more}
 
 
 def shown_snapshot(snapshot: Snapshot) -> dict[str, Any]:

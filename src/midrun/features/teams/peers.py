@@ -18,6 +18,7 @@ from midrun.features.teams.receipts import receipts
 from midrun.features.teams.toolset import own_place, toolset
 from midrun.model.errors import DamagedError, NotFoundError
 from midrun.model.header import Header
+from midrun.model.listing import Page
 from midrun.model.message import QueuedMessage, queued_source
 from midrun.model.status import Status
 from midrun.model.text import one_line
@@ -69,7 +70,7 @@ class _Peer(AbstractCapability[Any]):
     async def list_peers(self) -> str:
         """List the sessions that you may message, and whether your messages were read."""
         mine, lines = await self._store.read(self._session, read_header), list[str]()
-        for id, _, theirs in await self._store.sessions(_SEARCHED) if self._options.may_message else ():
+        for id, _, theirs, _ in await self._store.sessions(Page(_SEARCHED)) if self._options.may_message else ():
             if theirs and await self._allows(mine, id, theirs):
                 if len(lines) == _LISTED:
                     lines.append("There are more, which changed longer ago.")

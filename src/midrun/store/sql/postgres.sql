@@ -54,6 +54,21 @@ SELECT known.id, s.header FROM unnest($1::text[], $2::text[], $3::bigint[]) AS k
 LEFT JOIN midrun.session s ON s.id = known.id
 WHERE s.version > known.version OR coalesce(s.line, '') <> known.line;
 
+-- name: sessions
+SELECT id, updated, header, condition FROM (
+    SELECT id, updated, header,
+        CASE WHEN state = 'running' AND NOT coalesce(lease_ends > clock_timestamp(), false) THEN 'queued' ELSE state END AS condition
+    FROM midrun.session WHERE state <> 'empty' AND id LIKE $3 AND (updated, id) < ($4, $5)
+) AS listed
+WHERE $2::text IS NULL OR $2 = condition OR ($2 = 'stuck' AND id IN (SELECT session FROM midrun.effect WHERE stuck))
+ORDER BY updated DESC, id DESC LIMIT $1;
+
+-- name: census
+SELECT CASE WHEN state = 'running' AND NOT coalesce(lease_ends > clock_timestamp(), false) THEN 'queued' ELSE state END AS condition,
+    count(*)
+FROM midrun.session WHERE state <> 'empty' GROUP BY condition
+UNION ALL SELECT 'stuck', count(DISTINCT session) FROM midrun.effect WHERE stuck;
+
 -- name: look
 (
     SELECT id, NULL, NULL, updated FROM midrun.session

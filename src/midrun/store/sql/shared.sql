@@ -41,9 +41,6 @@ SELECT fields FROM {schema}.effect WHERE session = $1;
 SELECT fields FROM {schema}.effect WHERE session = $1 AND kind = $2 AND target = $3 AND state = 'pending'
 ORDER BY due, number LIMIT $4;
 
--- name: sessions
-SELECT id, updated, header FROM {schema}.session WHERE state <> 'empty' ORDER BY updated DESC LIMIT $1;
-
 -- name: depth
 SELECT count(*) FROM {schema}.message WHERE settled IS NULL AND state <> 'claimed';
 
@@ -85,5 +82,5 @@ ON CONFLICT (session, key) DO UPDATE SET body = excluded.body
 -- name: conflict_effect
 ON CONFLICT (session, id) DO UPDATE
 SET state = excluded.state, due = excluded.due, next_attempt = excluded.next_attempt, updated = excluded.updated,
-    fields = excluded.fields
+    fields = excluded.fields, stuck = excluded.stuck
 

@@ -10,21 +10,29 @@ from typing import TYPE_CHECKING, Any
 from fastapi import FastAPI
 
 from midrun.client.endpoint import checked_token
-from midrun.model.errors import InvalidMessageError
 from midrun.views.http import openapi, refusals
 from midrun.views.http.access import Access
+from midrun.views.http.origins import Origins
 from midrun.views.http.routes import ROUTERS
 from midrun.views.http.routing import Router, is_pool, served
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
     from midrun.session.session import Session
+    from midrun.views.http import Authenticate
 
 
-def build_app(target: Session | SessionPool, token: str, allowed_hosts: Collection[str]) -> FastAPI:
-    if isinstance(allowed_hosts, str):
-        raise InvalidMessageError("allowed_hosts must be a list of names")
-    access = Access(checked_token(token).encode(), {host.lower() for host in allowed_hosts})
+def build_app(
+    target: Session | SessionPool,
+    token: str | None,
+    allowed_hosts: Collection[str],
+    allowed_origins: Collection[str],
+    authenticate: Authenticate | None,
+    rate_limit: int | None,
+) -> FastAPI:
+    origins = Origins(allowed_hosts, allowed_origins)
+    secret = None if token is None and authenticate else checked_token(token or "")
+    access = Access(secret, target.tokens, authenticate, origins, rate_limit)
     routes = [route for router in ROUTERS for route in router.routes_for(is_pool(target))]
     document = cache(lambda: openapi.document(routes))
     own = Router("server")
@@ -46,6 +54,7 @@ def build_app(target: Session | SessionPool, token: str, allowed_hosts: Collecti
         lifespan=lifespan,
         openapi_url=None,  # FastAPI's own would need no token.
         redirect_slashes=False,  # A redirect would be built from a Host that has not been checked.
+        middleware=origins.cors(cookies=authenticate is not None),
         exception_handlers=refusals.handlers(is_pool(target)),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from midrun.model import telemetry
 from midrun.model.codec import dumps
-from midrun.model.errors import MidrunError
+from midrun.model.errors import MidrunError, RateLimitedError
 from midrun.model.text import one_line
 
 _STATUS = {
@@ -30,6 +30,7 @@ _STATUS = {
     "conflict": 409,
     "files": 409,
     "too_large": 413,
+    "rate_limited": 429,
     "store_unavailable": 503,
 }
 _HEADERS = {
@@ -40,11 +41,13 @@ _HEADERS = {
 }
 MEANINGS = {
     400: "Malformed, an unknown field, or a foreign Host",
-    401: "The token is missing or wrong",
-    404: "No such session, message, approval, question, effect or subagent",
+    401: "The token is missing, wrong, expired or revoked",
+    403: "The token was not given this scope, source or destination",
+    404: "No such session, message, approval, question, effect or subagent, or a session outside the token's pattern",
     408: "The body did not arrive in time",
     409: "Refused: the queue is full, it is too late, or the session is in another state or damaged",
     413: "Too large",
+    429: "The token has made too many requests; wait for Retry-After",
     503: "The store is away, so nothing was confirmed; retry with the same key",
 }
 
@@ -64,7 +67,8 @@ def handlers(many: bool) -> dict[Any, Any]:
         return _refusal("method_not_allowed", text, {"Allow": ", ".join(sorted(allowed))})
 
     async def refused(_: Request, error: MidrunError) -> Response:
-        return _refusal(error.code, str(error))
+        wait = {"Retry-After": f"{error.retry_after:.0f}"} if isinstance(error, RateLimitedError) else None
+        return _refusal(error.code, str(error), wait)
 
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         return _refusal("invalid", _explain(error.errors()))

@@ -15,11 +15,12 @@ from fastapi.sse import EventSourceResponse
 from pydantic import ValidationError
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Send
 
 from midrun.model.codec import dumps
 from midrun.model.errors import NotFoundError
 from midrun.session.api import SessionAPI
-from midrun.views.http.access import Scope
+from midrun.views.http.access import Scope, caller_of
 from midrun.views.http.bodies import Body
 from midrun.views.http.guards import LimitedRequest
 
@@ -91,7 +92,9 @@ def is_pool(target: object) -> bool:
 def session_of(request: HTTPConnection) -> SessionAPI:
     """The session that a request is about. Its messages only name their attachments."""
     target, id = request.app.state.target, request.path_params.get("session")
-    session: SessionAPI = target if id is None else target.session(id) if is_pool(target) else target.teammate(id)
+    if id is not None:
+        target = target.session(id, caller_of(request).owner) if is_pool(target) else target.teammate(id)
+    session: SessionAPI = target
     return session.without_attachments()
 
 
@@ -146,12 +149,15 @@ class _Guarded(APIRoute):
         super().__init__(**options)
         if self.response_class is EventSourceResponse:
             self.app = partial(_stream_quietly, self.app)
+        self.app = partial(self._admit, self.app)
+
+    async def _admit(self, app: ASGIApp, scope: Any, receive: Receive, send: Send) -> None:
+        await scope["app"].state.access.serve(app, self._scope, Request(scope), receive, send)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, streams = super().get_route_handler(), self.response_class is EventSourceResponse
 
         async def guarded(request: Request) -> Response:
-            await request.app.state.access.admit(request, self._scope)
             if self._direct:
                 return await self._call_directly(self._direct, LimitedRequest(request.scope, request.receive))
             if self.body_field:  # A body is JSON whatever it is called: `curl -d` calls it a form.

@@ -104,9 +104,11 @@ CREATE TABLE midrun.effect (
     next_attempt double precision NOT NULL,
     updated      double precision NOT NULL,
     fields       text NOT NULL,
+    stuck        boolean NOT NULL,
     PRIMARY KEY (session, id)
 );
 CREATE INDEX effect_in_line ON midrun.effect (session, kind, target, due, number) WHERE state = 'pending';
+CREATE INDEX effect_stuck ON midrun.effect (session) WHERE stuck;
 CREATE INDEX effect_by_time ON midrun.effect (next_attempt) WHERE state = 'pending';
 CREATE VIEW midrun.first_effect AS
 SELECT session, kind, target, next_attempt FROM midrun.effect AS e WHERE state = 'pending' AND NOT EXISTS (

@@ -96,9 +96,11 @@ CREATE TABLE effect (
     next_attempt REAL NOT NULL,
     updated      REAL NOT NULL,
     fields       TEXT NOT NULL,
+    stuck        INTEGER NOT NULL,
     PRIMARY KEY (session, id)
 );
 CREATE INDEX effect_in_line ON effect (session, kind, target, due, number) WHERE state = 'pending';
+CREATE INDEX effect_stuck ON effect (session) WHERE stuck;
 CREATE INDEX effect_by_time ON effect (next_attempt) WHERE state = 'pending';
 CREATE VIEW first_effect AS
 SELECT session, kind, target, next_attempt FROM effect AS e WHERE state = 'pending' AND NOT EXISTS (

@@ -8,12 +8,14 @@ from midrun.views.http.routes import (
     events,
     history,
     messages,
+    metrics,
     monitors,
     outbox,
     schedules,
     server,
     sessions,
     team,
+    tokens,
     turns,
 )
 
@@ -31,5 +33,7 @@ ROUTERS = [
     monitors.router,
     schedules.router,
     sessions.router,
+    tokens.router,
+    metrics.router,
     server.router,
 ]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from midrun.session.api import SessionAPI
+from midrun.views.http.access import Caller
 from midrun.views.http.bodies import DONE, Body, Done
 from midrun.views.http.routing import Router
 
@@ -15,7 +16,7 @@ router = Router()
 
 class Answer(Body):
     by: str | None = Field(default=None, min_length=1, max_length=128)
-    """Whose answer the caller passes on."""
+    """Whose answer the caller passes on. It must be a source that the token may speak for."""
 
 
 class ApprovalAnswer(Answer):
@@ -32,14 +33,17 @@ class QuestionAnswer(Answer):
 
 
 @router.post("/approvals/{id}", "approve", Done)
-async def approve(session: SessionAPI, id: str, body: ApprovalAnswer) -> dict[str, Any]:
+async def approve(session: SessionAPI, id: str, body: ApprovalAnswer, caller: Caller) -> dict[str, Any]:
     """Allow or refuse a tool call."""
-    await session.approve(id, body.approved, reason=body.reason, remember=body.remember, by=body.by)
+    if body.remember == "always":  # Those rules hold for every session in the folder.
+        caller.check_scope("admin")
+        caller.check_everywhere()
+    await session.approve(id, body.approved, reason=body.reason, remember=body.remember, by=caller.answerer(body.by))
     return DONE
 
 
 @router.post("/questions/{id}", "approve", Done)
-async def reply(session: SessionAPI, id: str, body: QuestionAnswer) -> dict[str, Any]:
+async def reply(session: SessionAPI, id: str, body: QuestionAnswer, caller: Caller) -> dict[str, Any]:
     """Answer a question, or give a tool its outside result."""
-    await session.reply(id, body.value, by=body.by)
+    await session.reply(id, body.value, by=caller.answerer(body.by))
     return DONE

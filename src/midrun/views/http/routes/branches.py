@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import Field
 
 from midrun.model.branches import Checkpoint, Fork, Move, OnConflict
-from midrun.model.errors import InvalidMessageError
-from midrun.model.message import Speaker
+from midrun.model.errors import ForbiddenError
+from midrun.model.token import Voice
 from midrun.session.api import SessionAPI
+from midrun.views.http.access import Caller
 from midrun.views.http.bodies import Body, Reply
 from midrun.views.http.routing import Router
 
@@ -42,8 +43,9 @@ class NewFork(Body):
     id: str | None = None
     text: str | None = None
     """Its first message."""
-    source: str = Field(default="http", max_length=1024)
-    speaker: Speaker = "outside"
+    source: str | None = Field(default=None, max_length=1024)
+    """As for a message, like `speaker` and `metadata`."""
+    speaker: Voice | None = None
     metadata: dict[str, Any] | None = None
     model: str | None = None
     files: bool = True
@@ -75,13 +77,18 @@ async def rewind(session: SessionAPI, body: Rewind) -> dict[str, Any]:
 
 
 @router.post("/fork", "control", Forked)
-async def fork(session: SessionAPI, body: NewFork) -> dict[str, Any]:
+async def fork(session: SessionAPI, body: NewFork, caller: Caller) -> dict[str, Any]:
     """Make a new session from a checkpoint, or from the running turn."""
-    metadata = dict(body.metadata or {})
-    if body.speaker == "outside":
-        metadata["source"] = body.source
-    elif "source" in body.model_fields_set or metadata.get("source") is not None:
-        raise InvalidMessageError("a message with a source is from outside, so its speaker cannot be the user")
+    if body.id is not None:
+        caller.check_session(body.id)
+    elif not caller.sessions.endswith("*"):
+        raise ForbiddenError(f"a fork's id would be outside {caller.sessions}: give an id that the token opens")
+    if body.model is not None:
+        caller.check_scope("admin")  # As for choosing any session's model.
+    metadata = None
+    if body.text is not None:
+        caller.check_scope("send")
+        metadata = caller.signed(body.metadata, body.source, body.speaker)
     made = await session.fork(
         body.checkpoint, body.id, body.text, model=body.model, files=body.files, metadata=metadata
     )
@@ -89,12 +96,13 @@ async def fork(session: SessionAPI, body: NewFork) -> dict[str, Any]:
 
 
 @router.get("/forks", "read", Forks)
-async def forks(session: SessionAPI) -> dict[str, Any]:
+async def forks(session: SessionAPI, caller: Caller) -> dict[str, Any]:
     """List the forks, each with its answer, its usage and its changes to the files."""
-    return {"forks": [asdict(each) for each in await session.forks()]}
+    return {"forks": [asdict(each) for each in await session.forks() if caller.opens(each.id)]}
 
 
 @router.post("/merge", "control", Move)
-async def merge(session: SessionAPI, body: Merge) -> dict[str, Any]:
+async def merge(session: SessionAPI, body: Merge, caller: Caller) -> dict[str, Any]:
     """Adopt a fork's conversation, and merge its files."""
+    caller.check_session(body.fork)
     return asdict(await session.merge(body.fork, **body.model_dump(exclude={"fork"})))

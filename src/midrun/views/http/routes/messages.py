@@ -12,10 +12,12 @@ from fastapi import Query, Request
 from pydantic import ConfigDict, Field
 
 from midrun.model.attachments import attachment
-from midrun.model.errors import InvalidMessageError
-from midrun.model.message import Content, Delivery, DeliveryMode, Mode, Priority, Speaker
+from midrun.model.errors import ForbiddenError, InvalidMessageError
+from midrun.model.message import Content, Delivery, DeliveryMode, Mode, Priority, evolve
+from midrun.model.token import Voice
 from midrun.session.api import SessionAPI
 from midrun.views.data import shown
+from midrun.views.http.access import OPERATOR, Caller, caller_of
 from midrun.views.http.bodies import Body, Message, Messages, Number, Parameters, Reply, listed
 from midrun.views.http.routing import Router, prefers
 
@@ -53,9 +55,10 @@ class NewContent(Body):
 
 class NewMessage(NewContent):
     source: str = Field(default=_SOURCE, max_length=1024)
-    """Shown to the model in the message's label."""
-    speaker: Speaker = "outside"
-    """With `user` it has no source and no label, as if it were typed in the terminal."""
+    """Shown to the model in the message's label. A named token's is its name, or a source that it was given."""
+    speaker: Voice | None = None
+    """With `user` it has no source and no label, as if it were typed in the terminal. `auto` is that if the token
+    may, and `outside` if not. The default is `auto` for a named token, and `outside` for the server's own."""
     mode: Mode = "auto"
     """While the session is busy, `steer` goes before the next model request and the others after the turn."""
     metadata: dict[str, Any] | None = None
@@ -93,8 +96,8 @@ class MessageChange(Body):
     """The id of the message to go ahead of, or null to go last."""
     source: str = Field(default=_SOURCE, max_length=1024)
     """New `text` makes a message of the user's this source's, or `http`'s if none is given."""
-    speaker: Speaker = "outside"
-    """With `user`, new `text` leaves the message whose it was."""
+    speaker: Voice | None = None
+    """With `user`, new `text` leaves it the user's. A named token's text never stays under another sender's name."""
 
 
 class WaitQuery(Parameters):
@@ -114,20 +117,26 @@ class Accepted(Reply):
 @router.post("/messages", "send", Accepted, status=202, needs_session=False, direct=NewMessage)
 async def send(session: SessionAPI, body: NewMessage, request: Request) -> dict[str, Any]:
     """Send a message. With a database, 202 means that it is committed."""
+    caller = caller_of(request)
+    if body.reply_to is not None:
+        caller.check_destination(body.reply_to.get("to"))
+    metadata = caller.signed(body.metadata, _source(body), body.speaker)
     message = await session.send(
-        await body.content(),
+        content := await body.content(),
         mode=body.mode,
         delivery_mode=body.delivery_mode,
-        metadata={**(body.metadata or {}), **_origin(body)},
-        key=body.key,
+        metadata=metadata,
+        key=caller.key(body.key),
         interrupt=body.interrupt,
         subagent=body.subagent,
         expect_turn=body.expect_turn,
         if_idle=body.if_idle,
-        speaker=body.speaker,
+        speaker="user" if body.speaker == "user" else None,
         reply_to=body.reply_to,
     )
     if prefers(request, "return=representation"):
+        if not caller.has("read"):  # Under a repeated key, someone else may have edited it since.
+            message = evolve(message, content=content, metadata=metadata, error=None)
         return shown(message)
     return {"id": message.id, "delivery": message.delivery}
 
@@ -150,16 +159,24 @@ async def get(session: SessionAPI, id: str, query: Annotated[WaitQuery, Query()]
 
 
 @router.patch("/messages/{id}", "control", Message)
-async def change(session: SessionAPI, id: str, body: MessageChange) -> dict[str, Any]:
+async def change(session: SessionAPI, id: str, body: MessageChange, caller: Caller) -> dict[str, Any]:
     """Edit or move a waiting message, or change its priority."""
     if not (changes := body.model_dump(include={"text", "priority", "before"}, exclude_unset=True)):
         raise InvalidMessageError("give at least one of text, priority and before")
-    return shown(await session.change(id, **changes, **_origin(body)))
+    if (source := caller.source(_source(body), body.speaker)) is not None:
+        changes["source"] = source
+    if caller is not OPERATOR:
+        changes["token"] = caller.name
+    return shown(await session.change(id, **changes))
 
 
-@router.put("/messages/{id}", "admin", Message)
-async def replace(session: SessionAPI, id: str, body: NewContent) -> dict[str, Any]:
-    """Replace a waiting message's text and attachments, as the user. It stays whose it was."""
+@router.put("/messages/{id}", "control", Message)
+async def replace(session: SessionAPI, id: str, body: NewContent, caller: Caller) -> dict[str, Any]:
+    """Replace a waiting message's text and attachments. It stays whose it was, so it must be the caller's own."""
+    if caller is not OPERATOR:
+        old = await session.queue.get(id)
+        if not (caller.as_user if old.speaker == "user" else old.metadata.get("token") == caller.name):
+            raise ForbiddenError(f"message {id} is not {caller.name!r}'s: PATCH can change its text, and says who did")
     return shown(await session.queue.edit(id, await body.content()))
 
 
@@ -169,9 +186,5 @@ async def withdraw(session: SessionAPI, id: str) -> dict[str, Any]:
     return shown(await session.queue.withdraw(id))
 
 
-def _origin(body: NewMessage | MessageChange) -> dict[str, Any]:
-    if body.speaker == "outside":
-        return {"source": body.source}
-    if body.source != _SOURCE:
-        raise InvalidMessageError("a message with a source is from outside, so its speaker cannot be the user")
-    return {}
+def _source(body: NewMessage | MessageChange) -> str | None:
+    return body.source if "source" in body.model_fields_set else None

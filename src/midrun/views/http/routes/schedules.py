@@ -7,6 +7,7 @@ from typing import Any
 from midrun.model.message import Mode
 from midrun.model.schedule import Schedule
 from midrun.session.api import SessionAPI
+from midrun.views.http.access import OPERATOR, Caller
 from midrun.views.http.bodies import Body, Reply
 from midrun.views.http.routing import Router
 
@@ -38,9 +39,12 @@ class ScheduleList(Reply):
 
 
 @router.post("/schedules", "send", Schedule, status=201, needs_session=False)
-async def schedule(session: SessionAPI, body: NewSchedule) -> dict[str, Any]:
+async def schedule(session: SessionAPI, body: NewSchedule, caller: Caller) -> dict[str, Any]:
     """Have a message sent at a time, after a delay, or again and again."""
-    return vars(await session.schedule(**vars(body)))
+    fields: dict[str, Any] = vars(body) | {"key": caller.key(body.key)}
+    if caller is not OPERATOR:
+        fields["metadata"] = caller.signed(body.metadata) | {"source": f"schedule:{caller.name}"}
+    return vars(await session.schedule(**fields))
 
 
 @router.get("/schedules", "read", ScheduleList)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from midrun.model.team import Team
 from midrun.session.api import SessionAPI
+from midrun.views.http.access import Caller
 from midrun.views.http.bodies import DONE, Done, Reply
 from midrun.views.http.routing import Router
 
@@ -18,9 +19,10 @@ class LedTeam(Reply):
 
 
 @router.get("/team", "read", LedTeam)
-async def team(session: SessionAPI) -> dict[str, Any]:
+async def team(session: SessionAPI, caller: Caller) -> dict[str, Any]:
     """List the members and tasks of the team that the session leads."""
     led = await session.team()
+    led = led and replace(led, members=[each for each in led.members if caller.opens(each.session)])
     return {"team": led and asdict(led)}
 
 
