@@ -10,6 +10,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
 
 from midrun import InvalidMessageError, Session, create_deep_agent, events
+from midrun.coder.budget import DefaultBudget
 from midrun.coder.project import Project
 from midrun.delivery.hooks import _InOnePiece
 from midrun.views.replay import replay
@@ -189,6 +190,12 @@ async def test_a_subagent_cannot_spend_past_the_budget(repo):
     async with working(create_deep_agent(model, workspace=repo), budget=1) as (session, listener):
         await next_event(listener, events.ApprovalRequested, tool="budget")
         assert len(model.script.requests) == 3 and "budget" in returns(await session.history())[0].content
+
+
+async def test_a_default_budget_is_for_the_sessions_that_have_chosen_none():
+    for chosen, budget in [({}, 3), ({"budget": 5}, 5), ({"budget": None}, None)]:
+        async with working(Agent(priced(), capabilities=[DefaultBudget(3)]), **chosen) as (session, _):
+            assert (await session.wait_idle()).config.budget == budget
 
 
 async def test_a_budget_that_cannot_be_kept_says_so():

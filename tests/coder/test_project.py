@@ -1,6 +1,7 @@
 """Settings, trust, and what a folder brings."""
 
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +81,15 @@ def test_trust_is_for_the_files_as_they_were(repo):
     write(repo, {"midrun.toml": "[permissions]\nallow = ['shell']"})
     assert (running.settings.deny, running.settings.allow) == (("shell(rm *)",), ())
     assert Project(repo).settings.allow == () and "has changed" in Project(repo).distrust_notice()
+
+
+def test_sessions_that_came_with_a_repository_need_its_trust(repo):
+    write(repo, {".midrun/sessions.db": ""})
+    Project(repo).check_sessions()
+    subprocess.run(["git", "add", ".midrun"], cwd=repo, check=True)
+    with pytest.raises(InvalidMessageError, match="came with this repository"):
+        Project(repo).check_sessions()
+    Project(repo, trust=True).check_sessions()
 
 
 def test_the_projects_settings_win_and_their_lists_add_up(repo, config):

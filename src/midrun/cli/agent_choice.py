@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from midrun.coder.project import Project
+from midrun.coder.settings import PROJECT_FILE
 from midrun.model.errors import InvalidMessageError, MidrunError
 from midrun.model.setup import Setup
 from midrun.model.text import describe
@@ -66,6 +67,7 @@ class AgentChoice:
         given = {"sandbox": self.sandbox, "network": self.network or None}
         overrides = {name: value for name, value in given.items() if value is not None}
         self.project = Project(Path.cwd(), trust=self.trust, overrides=overrides)
+        self.project.check_sessions()
         for name in ("plan", "auto", "allow", "sandbox", "network") if self.agent else ():
             if getattr(self, name):
                 raise InvalidMessageError(f"--{name} is for the ready-made agent, and does not go with --agent")
@@ -82,7 +84,7 @@ class AgentChoice:
         if self.base_url and not self.model:
             raise InvalidMessageError("--base-url needs --model, the name of one of that server's models")
         if not self.model and not self.agent:
-            self.model = _default_model()
+            self.model = _default_model(self.project)
 
     @property
     def is_local(self) -> bool:
@@ -137,8 +139,8 @@ class AgentChoice:
     def load(self) -> Setup:
         from pydantic_ai.capabilities import ResolveModelId
 
+        from midrun.coder.budget import DefaultBudget
         from midrun.coder.remembering import Remembering
-        from midrun.engine.choices import DefaultBudget
 
         async def resolve(ctx: object, name: str) -> Model | None:
             return await asyncio.to_thread(self.load_model, name) if self.base_url or _is_local(name) else None
@@ -175,7 +177,7 @@ class AgentChoice:
             raise InvalidMessageError(f"--agent {self.agent} is a {type(agent).__name__}, not a pydantic-ai agent")
         options: dict[str, Any] = {}
         if self.model or agent.model is None:
-            self.model = self.model or _default_model()
+            self.model = self.model or _default_model(self.project)
             options["model"] = self.load_model()
         if self.yes:
             options["capabilities"] = [
@@ -218,11 +220,12 @@ def _is_local(model: str) -> bool:
     return model.partition(":")[0].lower() == "local"
 
 
-def _default_model() -> str:
+def _default_model(project: Project) -> str:
     for key, model in DEFAULT_MODELS.items():
         if os.environ.get(key, "").strip():
             return model
-    raise InvalidMessageError(_NO_KEY)
+    ignored = PROJECT_FILE in project.found() and project.distrust_notice()
+    raise InvalidMessageError(f"{_NO_KEY}\n{ignored} See `midrun trust`." if ignored else _NO_KEY)
 
 
 def imported(option: str, reference: str, *, call: bool = False) -> Any:

@@ -74,8 +74,8 @@ def create_deep_agent(
         allow_commands: Let it run commands without asking. With no sandbox, one can write anywhere that you can.
         allow: Rules for what runs without asking, such as `shell(pytest *)` and `edit(src/*)`.
         deny: Rules for what never runs.
-        project: Behave as in the `midrun` command: follow the settings files, use the folder's own set-up only if
-            it is trusted, run commands that only read without asking, and use a sandbox if there is one.
+        project: Behave as in the `midrun` command: follow the settings' permissions, use the folder's set-up only
+            if it is trusted, run commands that only read without asking, and use a sandbox if there is one.
         sandbox: `True` confines commands, or fails if this system cannot. `False` does not, whatever the settings say.
         include_teams: Add `Teams()`, or the one given. It and the next three work in a session, and are on by
             default only with `project`. A teammate or fork is under this agent's permissions.

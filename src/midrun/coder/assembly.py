@@ -15,6 +15,7 @@ from pydantic_ai_harness.repo_context import RepoContext
 from pydantic_ai_harness.sub_agents import SubAgent, SubAgents, TaskControl
 
 from midrun.coder import sandbox as sandboxes
+from midrun.coder.budget import SubagentBudget
 from midrun.coder.confined import Confined, confined_argv
 from midrun.coder.deep_options import DeepOptions
 from midrun.coder.guard import Guard
@@ -23,7 +24,6 @@ from midrun.coder.policy import Policy
 from midrun.coder.project import Project
 from midrun.coder.set_up import SetUp, skills
 from midrun.coder.settings import Settings
-from midrun.engine.choices import SubagentBudget
 
 
 def policy_for(

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from midrun.coder import folders
 from midrun.coder.settings import PROJECT_FILE, Settings, merged, read, user_file, user_folder
+from midrun.model.errors import InvalidMessageError
+from midrun.model.folder import FOLDER
 
 MCP_FILE = ".mcp.json"
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -52,6 +55,22 @@ class Project:
             return None
         why = f"{PROJECT_FILE} or {MCP_FILE} has changed since you trusted it" if self.changed else "it is not trusted"
         return f"This folder's {', '.join(found)} {'is' if len(found) == 1 else 'are'} not used: {why}."
+
+    def check_sessions(self) -> None:
+        """Refuse sessions that came with an untrusted repository: they could hold rules, and commands to run."""
+        private = self.folder / FOLDER
+        # midrun makes the folder private, and git never does, so most starts need not ask git.
+        if self.trusted or not private.exists() or not private.lstat().st_mode & 0o077:
+            return
+        import subprocess
+
+        listing = ["git", "-c", "core.fsmonitor=false", "ls-files", "--", f":(icase){FOLDER}"]
+        with suppress(OSError):
+            if subprocess.run(listing, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True).stdout:
+                raise InvalidMessageError(
+                    f"{FOLDER} came with this repository, and its sessions could run commands: "
+                    "delete it, or see `midrun trust`"
+                )
 
     def trust(self) -> None:
         """Trust the set-up as it was read, from now on."""

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
-from pydantic_ai.exceptions import SkipModelRequest
-from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
-from midrun.delivery.calls import running_call
 from midrun.engine import teammates
 from midrun.engine.ending import Park
 from midrun.model.errors import MidrunError
@@ -27,7 +25,6 @@ if TYPE_CHECKING:
     from midrun.store.watch import Watch
 
 _following: ContextVar[_Following | None] = ContextVar("midrun_choices", default=None)
-_UNFINISHED = "I was stopped before I had finished, since the session has cost its budget."
 
 
 async def follow(turn: Turn, setup: Setup) -> Setup:
@@ -69,6 +66,17 @@ async def report_problem(key: str, problem: str | None) -> None:
     """Tell the session's listeners what is wrong with a part of the set-up or, with `None`, that nothing is now."""
     if latest().problems.get(key) != problem:
         await _commit(choices.note_problem, key, problem)
+
+
+async def default_budget(dollars: float) -> None:
+    """Give the session this budget, unless one, or none, has been chosen for it."""
+    if latest().budget is None:
+        await _commit(choices.default_budget, float(dollars))
+
+
+async def budget_is_spent() -> bool:
+    following = _following.get()
+    return bool(following and latest().budget and await following.turn.commit(choices.is_spent))
 
 
 async def _commit(rule: Rule[object], *args: Any) -> None:
@@ -115,29 +123,6 @@ class _Following(AbstractCapability[Any]):
         if switched and not any(work.on_end == "drain" for work in ctx.in_flight.live()):
             # With nothing to wait for, it goes on at once in a new run, whose instructions and subagents fit the model.
             raise Park(_nothing)
-        return request_context
-
-
-class DefaultBudget(AbstractCapability[Any]):
-    """Gives a budget to each session for which none has been chosen."""
-
-    def __init__(self, dollars: float) -> None:
-        self._dollars = float(dollars)
-
-    async def before_run(self, ctx: RunContext[Any]) -> None:
-        if latest().budget is None:
-            await _commit(choices.default_budget, self._dollars)
-
-
-class SubagentBudget(AbstractCapability[Any]):
-    """Ends a subagent once the session has cost its budget, since only the turn itself can be parked."""
-
-    async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        following = _following.get()
-        if following and running_call.get() and latest().budget and await following.turn.commit(choices.is_spent):
-            raise SkipModelRequest(ModelResponse([TextPart(_UNFINISHED)]))
         return request_context
 
 
