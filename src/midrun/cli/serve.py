@@ -36,6 +36,12 @@ def serve(
     base_url: options.BaseUrl = None,
     agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    allow: options.Allow = None,
+    sandbox: options.Sandbox = None,
+    network: options.Network = False,
+    trust: options.Trust = False,
+    thinking: options.Thinking = None,
+    budget: options.Budget = None,
     answer_timeout: options.AnswerTimeout = None,
     store: options.Store = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Put TLS in front of anything but loopback.")] = "127.0.0.1",
@@ -83,7 +89,19 @@ def serve(
         raise InvalidMessageError(f"--authenticate {authenticate} is a {type(hook).__name__}, not a function")
     setup = None
     if concurrency or agent or deps:
-        choice = AgentChoice(model, base_url, agent, deps, yes)
+        choice = AgentChoice(
+            model,
+            base_url,
+            agent,
+            deps,
+            yes,
+            allow=allow,
+            sandbox=sandbox,
+            network=network,
+            trust=trust,
+            thinking=thinking,
+            budget=budget,
+        )
         setup = choice.load()
         agent_name = choice.name(agent_name, setup)
     handler = logging.StreamHandler()
