@@ -7,7 +7,7 @@ from collections import defaultdict
 from pydantic_ai.messages import ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
-from midrun import Teams
+from midrun import Teams, events
 from tests.support.scripted import Script, agent_with, call, user_texts
 
 
@@ -66,6 +66,13 @@ async def until(lead, wanted):
         while not ((team := await lead.team()) and wanted({member.name: member for member in team.members})):
             await asyncio.sleep(0.02)
     return team
+
+
+async def limit_notice(session):
+    async with asyncio.timeout(60):
+        async for event in session.events(after=0):
+            if isinstance(event, events.Notice) and event.kind == "limit":
+                return event
 
 
 async def member(lead, name):

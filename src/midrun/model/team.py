@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -50,6 +51,15 @@ class Team:
     tasks: list[TeamTask]
     busy: bool
     """Whether anyone in it or under it works or waits for an answer, or a message between them is on its way."""
+
+
+def tidy_name(name: str) -> str:
+    """A name as a model or a person may write it: `@Code Reviewer` and `agent:Code-Reviewer` are `Code-Reviewer`."""
+    return "-".join(unicodedata.normalize("NFC", name).split()).removeprefix("@").removeprefix("agent:")
+
+
+def same_name(one: str, other: str) -> bool:
+    return tidy_name(one).casefold() == tidy_name(other).casefold()
 
 
 def new_teammate_id(lead: str, name: str) -> str:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from midrun.features.teams.limits import LimitError
 from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError
-from midrun.model.team import new_teammate_id
+from midrun.model.team import new_teammate_id, same_name
 from midrun.model.validation import checked_session_id
 from midrun.rules import effects, teams
 from midrun.rules.teams import Member, Roster
@@ -28,15 +27,6 @@ class Recruit(NamedTuple):
     model: str | None
 
 
-def tidy(name: str) -> str:
-    """A name as a model or a person may write it: `@Code Reviewer` and `agent:Code-Reviewer` are `Code-Reviewer`."""
-    return "-".join(unicodedata.normalize("NFC", name).split()).removeprefix("@").removeprefix("agent:")
-
-
-def same(one: str, other: str) -> bool:
-    return tidy(one).casefold() == tidy(other).casefold()
-
-
 async def required(tx: Transaction) -> Roster:
     if (team := await teams.roster(tx)) is None:
         raise SessionStateError("there is no team: it has been dissolved, or spawn_team has not been called")
@@ -45,7 +35,7 @@ async def required(tx: Transaction) -> Roster:
 
 def named(team: Roster, name: str) -> Member:
     for member in team["members"]:
-        if same(member["name"], name):
+        if same_name(member["name"], name):
             return member
     names = ", ".join(member["name"] for member in team["members"])
     raise NotFoundError(f"no member is named {name!r:.60}; there are {names}")
@@ -84,9 +74,9 @@ async def spawn(
 def _check_name(name: str, taken: Sequence[str]) -> None:
     if not _NAME.fullmatch(name):
         raise InvalidMessageError(f"{name!r:.60} cannot be a name: use up to 24 letters and digits, with - _ . inside")
-    if same(name, LEAD) or same(name, ALL):
+    if same_name(name, LEAD) or same_name(name, ALL):
         raise InvalidMessageError(f"{name!r} has a meaning of its own as a recipient: choose another name")
-    if any(same(name, other) for other in taken):
+    if any(same_name(name, other) for other in taken):
         raise InvalidMessageError(f"there is a member named {name} already")
 
 

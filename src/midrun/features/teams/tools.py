@@ -12,7 +12,7 @@ from midrun.features.teams.receipts import receipts
 from midrun.model import codec
 from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError
 from midrun.model.header import Header
-from midrun.model.team import Team, Teammate
+from midrun.model.team import Team, Teammate, same_name, tidy_name
 from midrun.model.text import one_line
 from midrun.rules import talk, teams
 from midrun.session.teams import read_team
@@ -114,7 +114,7 @@ class Tools:
         text, everyone = limits.checked_text("the message", message), await self._contacts(me)
         if not everyone:
             raise SessionStateError("you are in no team")
-        chosen = [c for c in everyone if roster.same(member_name, c.name) or roster.same(member_name, roster.ALL)]
+        chosen = [c for c in everyone if same_name(member_name, c.name) or same_name(member_name, roster.ALL)]
         if not chosen:
             names = ", ".join(contact.name for contact in everyone)
             raise NotFoundError(f"you have no teammate named {member_name!r:.60}; there are {names}")
@@ -152,7 +152,7 @@ class Tools:
             raise InvalidMessageError(f"the model {model!r:.80} is not on offer: use {choice}no model, to have yours")
         told = "\n\n".join(text for text in (member.description, member.instructions) if text.strip())
         told = limits.checked_text("a member's instructions", told, may_be_empty=True)
-        return roster.Recruit(roster.tidy(member.name), one_line(member.role, 200) or "worker", told, model)
+        return roster.Recruit(tidy_name(member.name), one_line(member.role, 200) or "worker", told, model)
 
     async def _add(self, description: str, depends_on: list[int], assignee: str | None) -> teams.Task:
         call, text = current_call(), limits.checked_text("the task", description)
