@@ -73,6 +73,7 @@ async def limit_notice(session):
         async for event in session.events(after=0):
             if isinstance(event, events.Notice) and event.kind == "limit":
                 return event
+    raise AssertionError("the events ended with no notice of a limit")
 
 
 async def member(lead, name):

@@ -1,9 +1,8 @@
 """Talk that would never end by itself."""
 
 import pytest
-from pydantic_ai import UsageLimits
 
-from midrun import InvalidMessageError, Session, Teams, events
+from midrun import InvalidMessageError, Session, Teams
 from tests.support.scripted import Gate, Script, call, user_texts
 from tests.teams.cast import Cast, limit_notice, member, say, settled, spawn, until
 
@@ -97,3 +96,12 @@ async def test_agents_leave_room_in_a_members_queue_for_a_person(monkeypatch):
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(InvalidMessageError, match=next(iter(limit))):
         Teams(**limit)
+
+
+async def test_a_fork_cannot_lead_a_team():
+    cast = Cast(lead=Script("hello", spawn("ann")))
+    async with Session(cast.agent()) as lead:
+        await lead.wait_answer((await lead.send("start")).id)
+        fork = await lead.fork(send="get help")
+        assert await settled(fork) is None
+    assert "a fork cannot lead a team" in cast.results("lead")[-1]

@@ -19,9 +19,7 @@ async def test_a_member_is_watched_and_steered_like_any_session(open_session):
     await lead.send("start")
     team = await settled(lead)
     assert (team.name, team.lead, team.busy) == ("crew", lead.id, False)
-    assert [(t.id, t.description, t.state, t.owner) for t in team.tasks] == [
-        (1, "dig", "claimed", "ann")
-    ]
+    assert [(t.id, t.description, t.state, t.owner) for t in team.tasks] == [(1, "dig", "claimed", "ann")]
     assert team.members[0].status.usage.requests == 1
 
     ann = await member(lead, "ann")

@@ -15,7 +15,6 @@ from pydantic_ai.messages import ModelMessage, TextContent, ToolReturnPart, User
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
 
 from midrun.coder.agent import DeepAgentDeps, create_deep_agent
-from midrun.features.teams.capability import Teams
 from midrun.model.setup import Setup
 from midrun.model.text import one_line
 
@@ -78,7 +77,7 @@ def set_up(folder: Path, pace: float) -> Setup:
             yield {index: DeltaToolCall(tool, json.dumps(args), tool_call_id=f"{len(messages)}.{index}")}
 
     model = FunctionModel(stream_function=stream, model_name="scripted")
-    agent = create_deep_agent(model, workspace=folder, allow_writes=True, allow_commands=True, capabilities=[Teams()])
+    agent = create_deep_agent(model, workspace=folder, allow_writes=True, allow_commands=True, include_teams=True)
     return Setup(agent, DeepAgentDeps())
 
 

@@ -49,8 +49,11 @@ class Followers:
     def wanted(self) -> int:
         return self._the_crew().wanted() if self._ids() else 0
 
+    def has(self, session_id: str) -> bool:
+        return session_id.startswith(self._ids())
+
     def offer(self, session_id: str) -> None:
-        if session_id.startswith(self._ids()):
+        if self.has(session_id):
             self._the_crew().offer(session_id)
 
     async def close(self, grace: float) -> None:

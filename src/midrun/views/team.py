@@ -1,9 +1,18 @@
-"""A team in words. Every line is safe to print."""
+"""A team as views show it. Every line is safe to print."""
 
 from __future__ import annotations
 
 from midrun.model.team import Teammate, TeamTask
 from midrun.model.text import one_line
+from midrun.session.api import SessionAPI
+
+
+async def everyone_under(lead: SessionAPI) -> list[Teammate]:
+    """The members of its team, and of theirs."""
+    found = []
+    for member in team.members if (team := await lead.team()) else ():
+        found += [member, *(await everyone_under(lead.teammate(member.session)) if member.state != "gone" else ())]
+    return found
 
 
 def member_line(member: Teammate) -> str:
