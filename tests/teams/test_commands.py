@@ -17,7 +17,7 @@ def test_the_demo_team_fixes_both_faults(tmp_path):
 def test_run_waits_for_the_team_and_refuses_a_members_approval_when_no_one_is_there(tmp_path):
     done = midrun("run", "start", *AGENT, cwd=tmp_path)
     assert done.returncode == 0 and "ann asks" in done.stderr and "no one is here to approve it" in done.stderr
-    assert "I have finished my turn: No one is there to approve it" in done.stdout
+    assert "I have finished my turn: The user refused this call" in done.stdout
 
     listed = midrun("team", "--store", f"sqlite:///{tmp_path}/.midrun/sessions.db", "--json", cwd=tmp_path)
     team = json.loads(listed.stdout)["team"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from midrun import InvalidMessageError, Session, Teams
+from midrun import InvalidMessageError, Session, SessionPool, Teams
 from tests.support.scripted import Gate, Script, call, user_texts
 from tests.teams.cast import Cast, limit_notice, member, say, settled, spawn, until
 
@@ -100,7 +100,8 @@ def test_a_bad_limit_is_named(limit):
 
 async def test_a_fork_cannot_lead_a_team():
     cast = Cast(lead=Script("hello", spawn("ann")))
-    async with Session(cast.agent()) as lead:
+    async with SessionPool(cast.agent()) as pool:
+        lead = pool.session("s")
         await lead.wait_answer((await lead.send("start")).id)
         fork = await lead.fork(send="get help")
         assert await settled(fork) is None
