@@ -6,9 +6,9 @@ import asyncio
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from midrun.cli import options, stdin
 from midrun.cli.plain_run import PlainRun
@@ -25,10 +25,14 @@ _NOTICE = (
     "temporary project."
 )
 _HINT = "While it works, try: “add a docstring”, “/then write a changelog”, “/then get a review” or “/now stop”."
+_TEAM_TASK = "Get a team to fix the shop's bill."
 _EXAMPLES = ["Add a docstring too.", "/then Write a changelog."]
 
 
 def demo(
+    which: Annotated[
+        Literal["steer", "team"], Argument(case_sensitive=False, help="One agent to steer, or a lead and its team.")
+    ] = "steer",
     plain: Annotated[bool, Option("--plain", help="Print lines as `midrun run` does, even on a terminal.")] = False,
     steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
     listen: options.Listen = False,
@@ -39,25 +43,27 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="midrun-demo-") as name:
 
         def load() -> Setup:
-            from midrun.coder.demo import set_up
+            from midrun.coder import demo, demo_team
 
-            return set_up(Path(name), pace)
+            return (demo_team.set_up if which == "team" else demo.set_up)(Path(name), pace)
 
         if stdin.is_terminal() and sys.stdout.isatty() and not (plain or steer_stdin or as_json):
             from midrun.cli.tui import open_app
             from midrun.views.tui.launch import Launch
 
-            greeting = f"{_NOTICE} {_HINT}"
-            open_app(Launch(load, "scripted model", "memory", prompt=_TASK, listen=listen, greeting=greeting))
+            task, greeting = (_TEAM_TASK, _NOTICE) if which == "team" else (_TASK, f"{_NOTICE} {_HINT}")
+            open_app(Launch(load, "scripted model", "memory", prompt=task, listen=listen, greeting=greeting))
         else:
             setup = load()
             takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
             run = PlainRun(Session(setup.agent, setup.deps), as_json, takes_lines, listen, saved=False)
-            raise Exit(asyncio.run(_run(run)))
+            raise Exit(asyncio.run(_run(run, which)))
 
 
-async def _run(run: PlainRun) -> int:
+async def _run(run: PlainRun, which: str) -> int:
     run.printer.note(_NOTICE, "yellow")
+    if which == "team":
+        return await run.run(_TEAM_TASK)
     if run.takes_lines or run.listen:
         run.printer.note(_HINT, "yellow")
         return await run.run(_TASK)

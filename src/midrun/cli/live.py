@@ -16,6 +16,7 @@ from midrun.model.events import ApprovalRequested, QuestionAsked
 from midrun.model.status import Status
 from midrun.model.text import one_line
 from midrun.session.api import SessionAPI, SessionsAPI
+from midrun.views.team import everyone_under
 
 Request = TypeVar("Request", ApprovalRequested, QuestionAsked)
 
@@ -49,7 +50,10 @@ class Found:
         self, what: str, of: Callable[[Status], Sequence[Request]], wanted: str | None
     ) -> tuple[SessionAPI, Request]:
         """The only open request whose id is or starts with `wanted`, and its session. It never guesses."""
-        found = [(status.id, request) for status in await self.statuses() for request in of(status)]
+        statuses = await self.statuses()
+        if self.id is not None:
+            statuses += [member.status for member in await everyone_under(self.session())]
+        found = [(status.id, request) for status in statuses for request in of(status)]
         if wanted is not None:
             start = wanted.strip().lower()
             exact = [each for each in found if each[1].id == wanted]

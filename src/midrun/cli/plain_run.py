@@ -24,11 +24,14 @@ from midrun.model.status import Status
 from midrun.model.tasks import in_background
 from midrun.model.text import one_line
 from midrun.model.validation import MAX_TEXT_CHARS
+from midrun.session.api import SessionAPI
 from midrun.session.session import Session
 from midrun.views import controls, questions, typed, wording
 from midrun.views.spending import spent
+from midrun.views.team import everyone_under
 
 _GRACE_SECONDS = 20
+_TEAM_SECONDS = 0.5
 _LINE_CHARS = MAX_TEXT_CHARS + 100
 _HELP = "A line steers. /then TEXT follows up, /now TEXT interrupts, and /help has the rest."
 _MORE_HELP = "/to ID TEXT, /yes [session|always], /no [REASON], /reply TEXT, /cancel, /stop, /resume, /retry, /compact"
@@ -66,6 +69,8 @@ class PlainRun:
         self._form = questions.Form()
         self._shown: set[str] = set()
         """The open approvals and questions that have been printed."""
+        self._askers: dict[str, SessionAPI] = {}
+        """The teammate that each of those is from, if it is not the session's own."""
         self._lines = asyncio.Queue[str | None]()
         self._room = threading.Semaphore(16)
         self._handling = asyncio.Lock()
@@ -154,17 +159,38 @@ class PlainRun:
         return int(self._over_budget.is_set())
 
     async def _work(self) -> None:
-        async with in_background(self._take_lines()):
+        async with in_background(self._take_lines(), self._ask_for_the_team()):
             if self.listen:
                 await asyncio.Event().wait()
             while True:  # A line that was read as the agent finished is not left behind.
-                await self.session.wait_idle()
+                await self.session.wait_team()
                 await self._lines.join()
                 if self._compacting:
                     await self._compacting
                 async with self._handling:
-                    if (await self.session.status()).state != "busy" and self._lines.empty():
+                    team = await self.session.team()
+                    busy = team.busy if team else (await self.session.status()).state == "busy"
+                    if not busy and self._lines.empty():
                         return
+
+    async def _ask_for_the_team(self) -> None:
+        while True:
+            with suppress(StoreError):  # The session reports it.
+                for member in await everyone_under(self.session):
+                    for request in _open_requests(member.status):
+                        if request.id not in self._shown:
+                            self._askers[request.id] = self.session.teammate(member.session)
+                            self.printer.note(f"{member.name} asks (session {member.session}):", "yellow")
+                            await self._ask(request)
+            await asyncio.sleep(_TEAM_SECONDS)
+
+    async def _waiting(self) -> list[_Request]:
+        """The session's open requests, and then those of its team's that have been printed."""
+        theirs = [each for member in await everyone_under(self.session) for each in _open_requests(member.status)]
+        return [*_open_requests(await self.session.status()), *(each for each in theirs if each.id in self._shown)]
+
+    def _asker(self, request: _Request) -> SessionAPI:
+        return self._askers.get(request.id, self.session)
 
     async def _take_lines(self) -> None:
         too_long = False
@@ -182,7 +208,7 @@ class PlainRun:
             self._room.release()
         self.takes_lines = False
         self._lines.task_done()
-        for request in _open_requests(await self.session.status()):
+        for request in await self._waiting():
             if request.id in self._shown:
                 await self._refuse_if_alone(request)
 
@@ -199,14 +225,16 @@ class PlainRun:
                 content = await asyncio.to_thread(attach, say.text, self.base, self.printer)
                 await session.send(content, mode=say.mode, interrupt=say.interrupt)
             case typed.Command("yes" | "no" as answer, reason):
-                if not (approvals := (await session.status()).approvals):
+                approvals = [each for each in await self._waiting() if isinstance(each, events.ApprovalRequested)]
+                if not approvals:
                     raise InvalidMessageError("no approval is waiting")
+                asker = self._asker(approvals[0])
                 if answer == "no":
-                    await session.approve(approvals[0].id, False, reason=reason or None)
+                    await asker.approve(approvals[0].id, False, reason=reason or None)
                 elif (remember := reason.lower()) in ("session", "always"):
-                    await session.approve(approvals[0].id, remember="session" if remember == "session" else "always")
+                    await asker.approve(approvals[0].id, remember="session" if remember == "session" else "always")
                 elif remember in ("", "once"):
-                    await session.approve(approvals[0].id)
+                    await asker.approve(approvals[0].id)
                 else:
                     raise InvalidMessageError("use /yes, /yes session or /yes always")
             case typed.Command("reply", text):
@@ -241,13 +269,14 @@ class PlainRun:
 
     async def _question(self) -> events.QuestionAsked | None:
         """The one that a line answers. A person's questions come before results from outside."""
-        shown = (asked for asked in (await self.session.status()).questions if asked.id in self._shown)
+        waiting = (each for each in await self._waiting() if isinstance(each, events.QuestionAsked))
+        shown = (asked for asked in waiting if asked.id in self._shown)
         return min(shown, key=lambda asked: not asked.questions, default=None)
 
     async def _reply(self, text: str) -> None:
         if not (asked := await self._question()):
             raise InvalidMessageError("no question is waiting")
-        if not await self._form.answer(self.session, asked, text):
+        if not await self._form.answer(self._asker(asked), asked, text):
             self.printer.note(f"Now for {asked.questions[self._form.part(asked)]['header']}:", "yellow")
 
     async def _print(self, listener: AsyncIterator[events.Event]) -> None:
@@ -281,12 +310,12 @@ class PlainRun:
             if request.tool == "budget" and request.call_id is None:
                 self._over_budget.set()
             elif isinstance(request, events.ApprovalRequested):
-                await self.session.approve(request.id, False, reason=_NO_ONE_TO_APPROVE)
+                await self._asker(request).approve(request.id, False, reason=_NO_ONE_TO_APPROVE)
                 hint = self._hint(request)
                 self.printer.note(f"refused {request.summary}: no one is here to approve it ({hint})", "yellow")
             else:
                 texts = [_NO_ONE_TO_ANSWER] * len(request.questions) or [_NO_RESULT]
-                await self.session.reply(request.id, questions.value(request, texts))
+                await self._asker(request).reply(request.id, questions.value(request, texts))
                 self.printer.note("told the model that no one is here to answer (see --listen)", "yellow")
 
     def _hint(self, request: events.ApprovalRequested) -> str:

@@ -63,6 +63,8 @@ class Printer:
                     self.problem(text)
             case events.Notice(text=text):
                 self._line(f"… {text}", "dim")
+            case events.TeamChanged(text=text):
+                self._line(f"◆ {text}", "cyan")
             case events.TextDiscarded():
                 self._line("… that answer broke off, and is written anew", "dim")
             case events.TextDelta(text=text):

@@ -115,6 +115,10 @@ class Client(BlockingBranches, BlockingClocks):
     def reply(self, id: str, value: Any, *, by: str | None = None) -> None:
         self._call("POST", f"/questions/{segment(id)}", {"value": value, "by": by})
 
+    def team(self) -> Json | None:
+        team: Json | None = self._call("GET", "/team")["team"]
+        return team
+
     def status(self) -> Json:
         return self._call("GET", "/status")
 

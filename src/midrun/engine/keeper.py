@@ -78,7 +78,7 @@ class Keeper:
             raise
         if not turns.may_run(header, self._agent):
             logger.warning("session %s belongs to the agent %r, so it does not run here", self._session, header.agent)
-        post = Post(self._store, self._queue.max_pending, lambda tx: tx.session == self._session and bool(self.lease))
+        post = Post(self._store, self._queue.max_pending, lambda tx: self._runs(tx.session))
         lookout = Lookout(post, self._followers)
         self._followers.look_again = lookout.look_again
         self._helpers = asyncio.create_task(self._serve(watch)), lookout
@@ -102,6 +102,9 @@ class Keeper:
         finally:
             self.lease = None
             self._exit.close()
+
+    def _runs(self, session: str) -> bool:
+        return bool(self.lease) and (session == self._session or self._followers.has(session))
 
     async def _acquire(self) -> Lease | None:
         lease = lease_of(self._queue)
