@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from midrun import InvalidMessageError, NotFoundError, Schedules, Session, SessionPool
+from midrun import InvalidMessageError, NotFoundError, Schedules, Session, SessionPool, SessionStateError
 from midrun.engine import courier
 from midrun.features.schedules.effects import CARRIERS
 from midrun.model import schedule as model_schedule
@@ -258,6 +258,24 @@ def test_times_as_people_write_them(timing, due, clock):
 def test_a_bad_one_is_refused_by_name(timing, problem):
     with pytest.raises(InvalidMessageError, match=problem):
         new_schedule("x", **timing)
+
+
+async def test_a_worker_without_the_extra_says_so_and_leaves_the_schedule_to_fire_later(monkeypatch, clock):
+    async with SessionPool(concurrency=0) as pool:
+        clock.now = time.time() - 3600
+        await (session := pool.session("s")).schedule("tick", cron="@hourly")
+        clock.now += 3600
+        with monkeypatch.context() as without:
+            without.setitem(sys.modules, "cronsim", None)
+
+            async def stuck():
+                return [each for each in await session.outbox() if each.stuck]
+
+            (effect,) = await until(stuck)
+            assert "midrun[cron]" in effect.error
+            with pytest.raises(SessionStateError, match="midrun schedule cancel"):
+                await session.drop_effect(effect.id)
+        assert (await until(session.queue.pending))[0].content.startswith("tick")
 
 
 def test_only_cron_needs_the_extra(monkeypatch):
