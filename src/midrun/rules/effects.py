@@ -78,6 +78,8 @@ async def drop(tx: Transaction, effect_id: str) -> None:
     effect = await get(tx, effect_id)
     if not effect.stuck:
         raise SessionStateError(f"effect {effect_id} is not stuck, so it cannot be dropped")
+    if effect.state == "pending" and (verb := {"monitor": "stop", "schedule": "cancel"}.get(effect.kind)):
+        raise SessionStateError(f"it keeps a {effect.kind} going, so use: midrun {effect.kind} {verb} {effect.target}")
     tx.put_effect(effect, None)
 
 

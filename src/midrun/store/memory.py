@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
+import math
 import threading
 from collections import Counter
 from datetime import datetime
@@ -28,6 +29,10 @@ class MemoryStore(Store):
         self._lock = threading.Lock()
         self._sessions: dict[str, MemoryRows] = {}
         self._shared = Shared(self.leases, events)
+        self._stirring: dict[str, MemoryRows] = {}
+        """The sessions that may have work or waiting messages, so that a look costs nothing for the others."""
+        self._next_attempt = math.inf
+        """No session's effect is to be tried before this."""
 
     async def transact(self, session: str, rule: Rule[T], *args: Any) -> T:
         with self._lock:  # The rule never suspends, so the lock is never held across a switch of tasks.
@@ -37,7 +42,9 @@ class MemoryStore(Store):
             if not tx.dirty:
                 return result
             rows.apply(tx)
-            self._sessions[session] = rows
+            self._sessions[session] = self._stirring[session] = rows
+            if tx.extra and tx.extra.effects:
+                self._next_attempt = 0
         if self._watches or self.on_work or self.on_effect or logger.isEnabledFor(logging.INFO):
             self._committed(tx)
         return result
@@ -74,22 +81,29 @@ class MemoryStore(Store):
 
     async def look(self, wanted: Wanted) -> tuple[list[str], list[Due]]:
         with self._lock:
+            self._stirring = {
+                id: rows
+                for id, rows in self._stirring.items()
+                if rows.header.has_work or any(map(rows.header.pending, LANES))
+            }
             unattended = [
                 (rows.updated, id)
-                for id, rows in self._sessions.items()
+                for id, rows in self._stirring.items()
                 if rows.header.has_work and rows.header.owner not in self.leases
                 if rows.header.agent in (None, wanted.agent)
             ]
-            due = [
-                due for rows in self._sessions.values() for due in rows.due(wanted.until) if due.kind in wanted.kinds
-            ]
+            due = []
+            if self._next_attempt <= wanted.until:
+                every = self._sessions.values()
+                due = [due for rows in every for due in rows.due(wanted.until) if due.kind in wanted.kinds]
+                self._next_attempt = min((rows.next_attempt for rows in every), default=math.inf)
         return [id for _, id in sorted(unattended)[: wanted.sessions]], sorted(due, key=lambda d: d.at)[
             : wanted.effects
         ]
 
     async def depth(self) -> int:
         with self._lock:
-            return sum(rows.header.pending(lane) for rows in self._sessions.values() for lane in LANES)
+            return sum(rows.header.pending(lane) for rows in self._stirring.values() for lane in LANES)
 
     async def delete(self, session: str) -> bool | None:
         with self._lock:
@@ -98,6 +112,7 @@ class MemoryStore(Store):
             if rows.header.owner in self.leases:
                 return False
             del self._sessions[session]
+            self._stirring.pop(session, None)
             self._shared.free(rows.header.line, {other.header.line for other in self._sessions.values()})
         self._deleted(session, rows.header.line)
         return True

@@ -55,7 +55,7 @@ class MemoryRows:
         self._pending: dict[str, tuple[Effect, str]] = {}
         self._done: dict[str, tuple[float, str]] = {}
         self._stuck: set[str] = set()
-        self._next_attempt = float("inf")
+        self.next_attempt = float("inf")
         """No effect is to be tried before this."""
 
     async def get(self, message_id: str) -> QueuedMessage | None:
@@ -104,10 +104,10 @@ class MemoryRows:
         return token in self._shared.leases
 
     def due(self, until: float) -> Iterator[Due]:
-        if self._next_attempt <= until:
+        if self.next_attempt <= until:
             pending = sorted((effect for effect, _ in self._pending.values()), key=_effect_order, reverse=True)
             firsts = {(effect.kind, effect.target): effect.next_attempt for effect in pending}
-            self._next_attempt = min(firsts.values(), default=float("inf"))
+            self.next_attempt = min(firsts.values(), default=float("inf"))
             yield from (Due(self._session, *line, at) for line, at in firsts.items() if at <= until)
 
     def apply(self, tx: Transaction) -> None:
@@ -159,7 +159,7 @@ class MemoryRows:
             if body is not None:
                 self._records[key] = body
         for effect_id, written in extra.effects.items():
-            self._next_attempt = 0
+            self.next_attempt = 0
             self._pending.pop(effect_id, None)
             self._done.pop(effect_id, None)
             (self._stuck.add if written and written[0].stuck else self._stuck.discard)(effect_id)
