@@ -99,6 +99,23 @@ async def test_nor_does_one_trouble_the_ready_made_agent(rig, tmp_path):
     assert await r.say("list") == await r.say("again") == "done"
 
 
+async def test_a_server_that_takes_no_tool_messages_goes_on_without_the_turns_that_have_them(rig):
+    r = await rig([("write", {})])
+    await r.say("first")
+    r.server.objects_to = lambda texts: "tool" in texts and "Conversation roles must alternate user/assistant"
+    await r.say("second")
+    await r.say("third")
+    assert "first" in r.sent and "second" in r.sent and len(await r.notices("compacted")) == 1
+
+
+async def test_a_refusal_that_hides_an_overflow(rig):
+    r = await rig(window=4_000)
+    await r.say("first")
+    r.server.objects_to = refusing("first")
+    await r.say("word " * 10_000)
+    assert len(await r.notices("set_aside")) == len(await r.notices("shortened")) == 1
+
+
 async def test_a_400_with_another_cause_eats_nothing(rig):
     r = await rig(FETCH)
     r.results = ["a result"]

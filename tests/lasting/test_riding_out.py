@@ -7,7 +7,8 @@ import pytest
 from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
 from pydantic_ai.exceptions import ModelHTTPError
 
-from midrun import Patience, Session, SessionPool, events
+from midrun import Patience, Session, SessionPool, create_deep_agent, events
+from midrun.delivery.lasting import host
 from midrun.engine import turn_host
 from midrun.rules import parking
 from tests.lasting.rig import QUICK, events_of, shown_text
@@ -111,6 +112,14 @@ async def test_a_cancel_and_an_interrupt_do_not_wait(parks, monkeypatch):
         await session.cancel()
         await next_event(listener, events.TurnEnded, outcome="cancelled")
         assert "worked" in await session.history_json() and (await session.status()).owed == 0
+
+
+async def test_a_subagent_waits_too_and_says_so(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "LONG_WAIT_SECONDS", 0)
+    delegate = [("delegate_task", {"agent_name": "self", "task": "look"})]
+    r = await rig(delegate, Failing("overloaded"), "its report", agent=create_deep_agent, workspace=tmp_path)
+    await r.say("go")
+    assert "its report" in r.sent and await r.notices("advice") == ["A subagent waits 0 s: the provider is overloaded."]
 
 
 async def test_text_that_a_dead_worker_was_writing_is_taken_back(sqlite_url):

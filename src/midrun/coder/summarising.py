@@ -17,7 +17,7 @@ from pydantic_ai.usage import RequestUsage
 from midrun.delivery.lasting.capability import Lasting, found_in
 from midrun.delivery.lasting.endpoint import bare, limits_of
 from midrun.delivery.lasting.failures import classify
-from midrun.delivery.lasting.host import Host, session_host
+from midrun.delivery.lasting.host import Host, SubagentHost, session_host
 from midrun.delivery.lasting.patience import Patience
 
 _FOCUS = (
@@ -95,4 +95,4 @@ class _LastingEverywhere(AbstractCapability[Any]):
         if found_in(ctx, Lasting):
             return self
         parent = session_host.get()
-        return Lasting(Host(parent.patience if parent else Patience(0)))
+        return Lasting(SubagentHost(parent) if parent else Host(Patience(0)))

@@ -12,9 +12,8 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage
 
 from midrun.delivery.feed import Feed
-from midrun.delivery.lasting.host import Host
-from midrun.delivery.lasting.patience import Outage
-from midrun.delivery.lasting.step import span
+from midrun.delivery.lasting.host import LONG_WAIT_SECONDS, Host
+from midrun.delivery.lasting.patience import Outage, span
 from midrun.engine.ending import Park
 from midrun.engine.journal import Journal
 from midrun.engine.meter import Meter
@@ -22,7 +21,7 @@ from midrun.model import events
 from midrun.model.header import Header
 from midrun.rules import parking
 
-PARK_SECONDS = 3.0
+PARK_SECONDS = LONG_WAIT_SECONDS
 """A shorter wait is not worth ending the run for."""
 _LATE_SECONDS = 60
 """A turn that is woken later than this, as after a restart, starts its patience anew."""

@@ -21,7 +21,7 @@ from midrun.delivery.lasting.failures import Failure, classify, given_up
 from midrun.delivery.lasting.host import Host
 from midrun.delivery.lasting.notes import spelled_out, with_times_noted
 from midrun.delivery.lasting.patience import Patience
-from midrun.delivery.lasting.pieces import edited, pieces_of
+from midrun.delivery.lasting.pieces import edited, last_response, pieces_of
 from midrun.delivery.lasting.step import Step
 from midrun.model.events import Notice
 from midrun.model.text import one_line
@@ -109,6 +109,9 @@ class Lasting(AbstractCapability[Any]):
         if resumes_response(request_context.messages):
             return request_context
         await look_up_window(model)
+        before = ctx.messages[index] if (index := last_response(ctx.messages)) >= 0 else None
+        if isinstance(before, ModelResponse) and before.provider_url == model.base_url and cut.is_explained(before):
+            limits_of(model).explains = True  # As this process may not have seen yet.
         self._is_full = room.fit(model, request_context.messages, request_context.model_request_parameters)
         self._dropped = False
         if self._is_full:
@@ -136,7 +139,7 @@ class Lasting(AbstractCapability[Any]):
 
     @property
     def others_fell_short(self) -> bool:
-        return self._left_to_others or self._step.room.squeezes > 1
+        return self._left_to_others or self._step.room.squeezes > 1 or self._step.room.afresh
 
     async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> CompactionResult | None:
         return await self.compact(request)
@@ -151,7 +154,7 @@ class Lasting(AbstractCapability[Any]):
             kept = min(allowed / 3, sum(piece.tokens for piece in pieces_of(messages)) / 8)
             start = dropping.cut_point(messages[:-1], kept)
         else:
-            start = dropping.cut_point(messages, allowed / 3)
+            start = dropping.cut_point(messages, 0 if step.room.afresh else allowed / 3)
         old, tokens, usage = messages[:start], int(min(allowed / 5, _STAND_IN_TOKENS)), RequestUsage()
         if not (dropping.worth_dropping(old) or (step.room.squeezes and old)):
             return None
@@ -189,7 +192,7 @@ class Lasting(AbstractCapability[Any]):
         if not (isinstance(node, ModelRequestNode) and isinstance(response, ModelResponse) and sent):
             return result
         # Otherwise a hook has rejected the response already, and may have stopped it half way.
-        how = cut.how_cut(response, history[:-1]) if isinstance(result, CallToolsNode) else None
+        how = cut.how_cut(response, limits_of(sent.model).explains) if isinstance(result, CallToolsNode) else None
         if how in ("broken", "filter"):
             return await self._again(ctx, sent, classify(cut.as_error(response)))
         self._accept(history, sent, response)
@@ -224,6 +227,7 @@ class Lasting(AbstractCapability[Any]):
         for notice in room.notices():
             host.tell(notice)
         room.accepted(sent.model)
+        limits_of(sent.model).explains = cut.is_explained(response)
         counted = 0 if response.native_tool_calls else response.usage.total_tokens
         host.measured(counted or room.tokens, limits_of(sent.model).window)
         host.outage.end()

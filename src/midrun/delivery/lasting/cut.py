@@ -20,7 +20,8 @@ _GO_ON = "Your reply was cut off at the output limit. Go on from its very last c
 _BE_BRIEF = "Your response was cut off at the output limit, so it could not be used. Answer again, more briefly."
 
 
-def how_cut(response: ModelResponse, earlier: Sequence[ModelMessage]) -> Literal["length", "filter", "broken"] | None:
+def how_cut(response: ModelResponse, server_explains: bool) -> Literal["length", "filter", "broken"] | None:
+    """`server_explains` is whether its server is known to end each response with a finish reason and its usage."""
     if response.finish_reason == "content_filter":
         return "filter"
     if response.finish_reason == "length":
@@ -30,16 +31,14 @@ def how_cut(response: ModelResponse, earlier: Sequence[ModelMessage]) -> Literal
     if response.state != "complete" or _says_why(response) or not response.provider_url:
         return None
     # With no finish reason, a stream that was closed early looks like one from a server that never gives any.
-    if not response.usage.output_tokens and _would_have_said(response.provider_url, earlier):
+    if server_explains and not response.usage.output_tokens:
         return "broken"
     return "length" if response.tool_calls and not _is_whole(response.tool_calls[-1]) else None
 
 
-def _would_have_said(url: str, earlier: Sequence[ModelMessage]) -> bool:
-    before = next((message for message in reversed(earlier) if isinstance(message, ModelResponse)), None)
-    if before and before.provider_url == url:
-        return _says_why(before) and before.usage.output_tokens > 0
-    return url.startswith("https://api.openai.com/")
+def is_explained(response: ModelResponse | None) -> bool:
+    """Whether it ends with a finish reason and its usage."""
+    return response is not None and _says_why(response) and response.usage.output_tokens > 0
 
 
 def _says_why(response: ModelResponse) -> bool:

@@ -27,6 +27,10 @@ class Limits:
     file_bytes: int = 14_000_000
     """In base64 this stays under Gemini's 20 MB."""
     files: int = 50
+    largest: int = 0
+    """The most tokens that it has been seen to take."""
+    explains: bool = False
+    """Whether its last response had a finish reason and its usage."""
     looks: int = 0
     advised: bool = False
 
@@ -44,7 +48,7 @@ def limits_of(model: Model) -> Limits:
     """What this process has learnt of `model`. It is not stored, since a server may come back with more room."""
     model = bare(model)
     if id(model) not in _known:  # A model cannot be hashed.
-        _known[id(model)] = Limits(model.context_window)
+        _known[id(model)] = Limits(model.context_window, explains=host_of(model) == "api.openai.com")
         weakref.finalize(model, _known.pop, id(model))
     return _known[id(model)]
 

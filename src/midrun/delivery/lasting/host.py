@@ -9,9 +9,11 @@ from datetime import datetime
 
 from pydantic_ai.messages import ModelMessage
 
-from midrun.delivery.lasting.patience import Outage, Patience
+from midrun.delivery.lasting.patience import Outage, Patience, span
 from midrun.model import events
 from midrun.store.base import logger
+
+LONG_WAIT_SECONDS = 3.0
 
 
 class Host:
@@ -43,6 +45,19 @@ class Host:
 
     async def wait(self, seconds: float, reason: str, *, may_leave: bool) -> None:
         """Wait for the provider. If it `may_leave`, it may end the run instead, and go on later with a new one."""
+        await asyncio.sleep(seconds)
+
+
+class SubagentHost(Host):
+    """A subagent cannot be parked, so it waits in place."""
+
+    def __init__(self, parent: Host) -> None:
+        super().__init__(parent.patience)
+        self._parent = parent
+
+    async def wait(self, seconds: float, reason: str, *, may_leave: bool) -> None:
+        if seconds >= LONG_WAIT_SECONDS:
+            self._parent.tell(events.Notice(kind="advice", text=f"A subagent waits {span(seconds)}: {reason}."))
         await asyncio.sleep(seconds)
 
 

@@ -60,3 +60,7 @@ class Outage:
 
     def end(self) -> None:
         self.since, self.tries, self.silences = None, 0, 0
+
+
+def span(seconds: float) -> str:
+    return f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{round(seconds, 1 if seconds < 1 else None):g} s"

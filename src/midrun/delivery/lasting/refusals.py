@@ -32,8 +32,11 @@ class Search:
     timeout: float
     probes: int = 0
 
-    async def run(self) -> list[Piece] | Literal["too large"] | None:
-        """The pieces to set aside, which are none if the refusal was a fluke. `None` if the cause lies elsewhere."""
+    async def run(self) -> list[Piece] | Literal["too large", "its shape"] | None:
+        """The pieces to set aside, which are none if the refusal was a fluke. `None` if the cause lies elsewhere.
+
+        With `its shape`, no piece is to blame, but the request is accepted without the earlier conversation.
+        """
         messages = self.request.messages
         answered = last_response(messages)
         pieces = [piece for piece in pieces_of(messages) if self._is_suspect(piece, answered)]
@@ -42,7 +45,7 @@ class Search:
         if not await self._helps(pieces):
             if self.failure.kind == "unsendable" or not await self._dropping_helps():
                 return None
-            return [] if await self._helps([]) else "too large"
+            return [] if await self._helps([]) else "its shape"
         if await self._helps([]):  # Nothing may be blamed for a failure that has ended by itself.
             return []
         if await self._size_is_the_cause(pieces):
@@ -115,7 +118,7 @@ class Search:
             like_the_first = type(error) is type(self.failure.error)
             if failure.kind in ("passing", "final") and isinstance(error, ModelAPIError) and not like_the_first:
                 raise
-            return False
+            return failure.kind in ("tokens", "bytes", "files")  # It has got past the refusal, to a check that follows.
         self.usage.incr(response.usage)
         return response.finish_reason != "content_filter"
 

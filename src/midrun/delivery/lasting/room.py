@@ -34,6 +34,8 @@ class Room:
         self.edits: dict[Hashable, str] = {}
         self.squeezes = 0
         """How often the provider has found it too large."""
+        self.afresh = False
+        """Whether all but the last step must go, whatever its size."""
         self.allowed: float | None = None
         """How many tokens the messages may take, as `Piece.tokens` counts them, if there is a limit."""
         self.tokens = 0
@@ -73,7 +75,7 @@ class Room:
             self._shorten(pieces, answered, self.allowed)
         taken = sum(map(self._tokens, pieces))
         self.tokens = int((taken + overhead) * density)
-        return self.allowed is not None and taken > self.allowed
+        return self.afresh or (self.allowed is not None and taken > self.allowed)
 
     def squeeze(self, model: Model, failure: Failure) -> None:
         """The provider found the request too large, so lower the limit that it was fitted to."""
@@ -85,7 +87,12 @@ class Room:
             lower = {"file_bytes": file_bytes * 9 // 10}
         else:
             lower = {"window": min(self.tokens, failure.window or self.tokens, limits.window or self.tokens)}
-        self._learnt |= {"window": failure.window} if failure.window else lower
+        if failure.window:
+            self._learnt["window"] = failure.window
+        elif "window" not in lower:
+            self._learnt |= lower
+        elif not self._files:  # Every session on this model goes by it, and our guess at a file may be far too low.
+            self._learnt["window"] = max(lower["window"], limits.largest)
         if self.squeezes:
             lower = {name: value // 2 for name, value in lower.items()}
         self._tried = replace(limits, **lower)  # type: ignore[arg-type]
@@ -93,8 +100,9 @@ class Room:
         self.squeezes += 1
 
     def accepted(self, model: Model) -> None:
-        """Less did help, so later requests start from what was learnt."""
+        """Later requests start from what was learnt on the way to this one."""
         limits = limits_of(model)
+        limits.largest = max(limits.largest, self.tokens)
         for name, value in self._learnt.items():
             setattr(limits, name, min(value, getattr(limits, name) or value))
 

@@ -13,7 +13,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 
 from midrun.delivery.lasting.endpoint import is_near
 from midrun.delivery.lasting.failures import Failure, classify, given_up
-from midrun.delivery.lasting.patience import Outage, Patience
+from midrun.delivery.lasting.patience import Outage, Patience, span
 from midrun.delivery.lasting.refusals import Search
 from midrun.delivery.lasting.room import Room
 from midrun.model.text import one_line
@@ -94,11 +94,10 @@ class Step:
             await self.remedy(ctx, sent, replace(failure, kind="tokens"))
             return
         self._searches += 1
+        if cause == "its shape":
+            self.room.afresh = True
+            return
         said = one_line(failure.words, 200)
         for piece in cause:
             text = f"[{piece.name} was set aside, because the model's provider refused it]"
             self.room.replace(piece, text, "set_aside", f"Set aside {{}}, which the provider refused: {said}")
-
-
-def span(seconds: float) -> str:
-    return f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{round(seconds, 1 if seconds < 1 else None):g} s"
