@@ -13,7 +13,8 @@ from pydantic_ai import Agent
 from safetensors.numpy import save_file
 
 from benchmarks.smollm2_to_gguf import convert
-from midrun import InvalidMessageError, MessageQueue, MessageQueueCapability, local_model
+from midrun import InvalidMessageError, MessageQueue, MessageQueueCapability
+from midrun.coder import local_model
 from tests.support.commands import midrun
 
 WIDTH = 64
