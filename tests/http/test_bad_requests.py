@@ -118,8 +118,12 @@ async def test_schemathesis_finds_no_500_and_nothing_undocumented(serve, sqlite_
     http = await serve(model, many=True, store=sqlite_url)
     sent = (await http.post("/sessions/a/messages", json={"text": "x"})).json()
     await http.get(f"/sessions/a/messages/{sent['id']}?wait=30")
+    await http.get("/openapi.json")  # It is built now, since Schemathesis would wait only 10 s for that.
     # Most requests go to a session that exists, since random ids would all stop at 404.
-    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.session" = "a"\n')
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"path.session" = "a"\n'
+        '[[operations]]\ninclude-operation-id = "delete"\nparameters = { "path.session" = "another" }\n'
+    )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{http.url}/openapi.json", "--url", http.url]
     command += ["-H", f"Authorization: Bearer {TOKEN}", "--checks", checks, "--seed", "1", "--max-examples", "25"]

@@ -16,7 +16,8 @@ def test_the_workers_start_as_written_and_share_their_tokens(postgres_url, provi
     database, urls = urlsplit(postgres_url), []
     given = {"MIDRUN_TOKEN": "r00t", "POSTGRES_PASSWORD": database.password or ""}
     with ExitStack() as stack:
-        for worker in (SERVICES["worker-1"], SERVICES["worker-2"]):
+        # The second loads no agent, so whatever it is sent has to cross to the first.
+        for worker, more in [(SERVICES["worker-1"], provider.options), (SERVICES["worker-2"], ["--concurrency", "0"])]:
             env = {
                 name: given[value[2:].split(":")[0]]
                 for name, value in worker["environment"].items()
@@ -24,7 +25,7 @@ def test_the_workers_start_as_written_and_share_their_tokens(postgres_url, provi
             }
             env["MIDRUN_STORE"] = postgres_url.replace(f":{database.password}@", "@")
             args = [word.replace("0.0.0.0", "127.0.0.1") for word in worker["command"][1:]]
-            urls.append(stack.enter_context(Running(*args, "--port", "0", *provider.options, cwd=tmp_path, **env)))
+            urls.append(stack.enter_context(Running(*args, "--port", "0", *more, cwd=tmp_path, **env)))
         one, two = urls = [running.served_url() for running in urls]
         for url in urls:
             check = [word.replace("http://127.0.0.1:8642", url) for word in worker["healthcheck"]["test"][1:]]
@@ -35,7 +36,7 @@ def test_the_workers_start_as_written_and_share_their_tokens(postgres_url, provi
 
         made = command("tokens", "create", "ci", "--sessions", "ci:*", "--scope", "Read, send", "--expires-in", "30d")
         id, token = made.stderr.split()[0], made.stdout.strip()
-        assert command("send", "hi", "--wait", "--url", one, "--session", "ci:1", MIDRUN_TOKEN=token).stdout == "done\n"
+        assert command("send", "hi", "--wait", "--url", two, "--session", "ci:1", MIDRUN_TOKEN=token).stdout == "done\n"
         assert provider.seen == [["[via ci] hi"]]
         listed = command("sessions", "--state", "IDLE", "--json", "--url", two, MIDRUN_TOKEN=token, MIDRUN_STORE="")
         assert [each["owner"] for each in json.loads(listed.stdout)["sessions"]] == ["ci"]
