@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from midrun.model.errors import InvalidMessageError
 from midrun.model.header import Header
@@ -208,9 +208,8 @@ class MessageQueue:
         found = await rule(tx, *args)
         if not self._loads_attachments:
             return found
-        if isinstance(found, QueuedMessage):
-            return await rules.whole(tx, found)
-        return [await rules.whole(tx, each) for each in found]
+        whole = [await rules.whole(tx, each) for each in (found if isinstance(found, list) else [found])]
+        return cast(M, whole if isinstance(found, list) else whole[0])
 
     async def _resend(self, tx: Transaction, message: QueuedMessage, cap: int | None) -> QueuedMessage:
         """A send whose key may give an earlier message."""
