@@ -4,6 +4,8 @@
     WEBHOOK_SECRET=… python examples/webhook_bridge.py     # in another, in the same folder
 
 It expects `POST /` with `{"id": …, "text": …, "urgent": false}`, and the body's HMAC-SHA256 in `X-Signature`.
+`midrun serve` needs no such program: a mapping in its settings does this, and can send the answer back
+(docs/replies.md).
 """
 
 import hmac

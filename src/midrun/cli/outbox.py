@@ -44,6 +44,8 @@ def outbox(
                 effects = [each for each in effects if id.strip() and each.id.startswith(id.strip().lower())]
             if action == "list":
                 return [each for each in effects if everything or id or each.state != "sent"]
+            if action == "drop" and everything:  # A monitor or a schedule is ended by its own command.
+                effects = [each for each in effects if each.state != "pending" or each.expires]
             chosen = _chosen([each for each in effects if each.stuck], id, everything)
             for index, each in enumerate(chosen):
                 owing = found.sessions.session(each.session)

@@ -12,7 +12,7 @@ from midrun.model.errors import InvalidMessageError
 from midrun.model.message import Metadata, Outcome
 from midrun.model.validation import checked_metadata
 
-ReplyType: TypeAlias = Literal["reply", "queued", "read", "parked", "failed"]
+ReplyType: TypeAlias = Literal["reply", "queued", "read", "parked", "failed", "note"]
 Destination: TypeAlias = Callable[["Reply"], Awaitable[object]]
 
 MAX_LIFETIME = 30 * 24 * 3600
@@ -42,7 +42,8 @@ class Reply:
     """When it became owed, as Unix time."""
     session: str
     type: ReplyType = "reply"
-    """Anything but `reply` comes only to one who has asked for it, with `progress` or `notify`."""
+    """Anything but `reply` comes only to one who has asked for it, with `progress` or `notify`. A `note`
+    is a bridge's own word to its users, in `output`."""
     turn: int | None = None
     outcome: Outcome | Literal["withdrawn"] | None = None
     output: Any = None

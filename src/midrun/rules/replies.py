@@ -76,6 +76,10 @@ async def ended(tx: Transaction, outcome: Outcome, output: Any, error: str | Non
         header.replying = False
 
 
+def note(tx: Transaction, reply_to: Mapping[str, Any], text: str) -> None:
+    _owe(tx, reply_to, {"type": "note", "output": text})
+
+
 async def set_notify(tx: Transaction, destinations: Sequence[str]) -> None:
     tx.update(notify=list(destinations))
 

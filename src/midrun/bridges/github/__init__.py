@@ -1,0 +1,1 @@
+"""GitHub: an issue or a pull request is a session."""

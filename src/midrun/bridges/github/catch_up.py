@@ -1,0 +1,82 @@
+"""GitHub never sends a webhook twice, so each repository is read too: at every start, and then now and again."""
+
+from __future__ import annotations
+
+import time
+
+from midrun.bridges.base import Json
+from midrun.bridges.github.api import CLOCK_SKEW_SECONDS, Api, stamp, unix
+from midrun.bridges.github.events import BOOKS, FAILED, Events, Kind
+from midrun.engine.carriers import Carrier, Post, RefusedError
+from midrun.model.effect import Effect
+from midrun.model.errors import NotFoundError, UnreachableError
+from midrun.rules import effects
+from midrun.store.transaction import Transaction
+
+LONGEST_SECONDS = 7 * 24 * 3600
+"""A mention that is older than this is left alone."""
+
+_LINKS: dict[Kind, str] = {"issue": "url", "comment": "issue_url", "review-comment": "pull_request_url"}
+"""The field whose URL ends with the number of the issue or pull request."""
+
+
+class CatchUp:
+    """An effect that defers its own successor, so that of many workers only one reads at a time."""
+
+    def __init__(self, api: Api, events: Events, repo: str, every: float) -> None:
+        self._api, self._events, self._repo, self._every = api, events, repo, every
+        self.kind = f"catch-up:{repo}"
+        self.carrier = Carrier(self._send, self._again, exclusive=True, timeout=None)
+
+    async def begin(self, tx: Transaction) -> None:
+        """Read at once. The first start of all marks where the past ends: no older mention is answered."""
+        if await tx.record(self.kind) is None:
+            tx.keep(self.kind, int(time.time()))
+        if waiting := await tx.next_effect(self.kind, self._repo):
+            await effects.withdraw(tx, waiting.id)
+        effects.defer(tx, self.kind, self._repo, lifetime=None)
+
+    async def _again(self, tx: Transaction, effect: Effect) -> None:
+        effects.defer(tx, self.kind, self._repo, due=time.time() + self._every, lifetime=None)
+
+    async def _send(self, post: Post, effect: Effect) -> None:
+        began = time.time()
+        since = max(await post.store.read(BOOKS, Transaction.record, self.kind), began - LONGEST_SECONDS)
+
+        async def advance(tx: Transaction) -> None:
+            tx.keep(self.kind, max(since, began - CLOCK_SKEW_SECONDS))
+
+        try:
+            await self._read_mentions(since)
+            await post.store.transact(BOOKS, advance)
+            await self._read_checks()
+        except (RefusedError, NotFoundError) as error:  # The operator may mend it, so it is never given up.
+            raise UnreachableError(str(error)) from None
+
+    async def _read_mentions(self, since: float) -> None:
+        async def listed(path: str, **query: str) -> list[Json]:
+            query |= {"since": stamp(since), "sort": "created", "direction": "asc"}
+            return [item async for item in self._api.listed(f"/repos/{self._repo}/{path}", None, **query)]
+
+        async def comments(under: str, parents: list[Json]) -> list[Json]:
+            try:
+                return await listed(f"{under}/comments")
+            except NotFoundError:  # An emulator of the API may list them only for one issue at a time.
+                return [item for each in parents for item in await listed(f"{under}/{each['number']}/comments")]
+
+        issues = await listed("issues", state="all")
+        lists: dict[Kind, list[Json]] = {
+            "issue": issues,
+            "comment": await comments("issues", issues),
+            "review-comment": await comments("pulls", [each for each in issues if each.get("pull_request")]),
+        }
+        found = [(unix(item["created_at"]), kind, item) for kind, items in lists.items() for item in items]
+        for created, kind, item in sorted(found, key=lambda each: each[0]):
+            if created >= since:  # GitHub lists by the last change, and an edit is no new mention.
+                await self._events.written(self._repo, int(item[_LINKS[kind]].rpartition("/")[2]), kind, item)
+
+    async def _read_checks(self) -> None:
+        for number, head, since in await self._events.pulls(self._repo):
+            async for run in self._api.listed(f"/repos/{self._repo}/commits/{head}/check-runs", "check_runs"):
+                if run["conclusion"] in FAILED and unix(run["completed_at"]) >= since:
+                    await self._events.check_failed(self._repo, number, run)

@@ -1,0 +1,47 @@
+"""GitHub as a destination. A comment hides its effect's id, so that one whose fate is unknown is not made twice."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from midrun.bridges import markdown, wording
+from midrun.bridges.github import mentions
+from midrun.bridges.github.api import CLOCK_SKEW_SECONDS, Api, stamp
+from midrun.engine.carriers import RefusedError
+from midrun.model.reply import Reply
+from midrun.model.text import printable
+
+PART_SIZE = 65_000
+"""GitHub takes 65,536 characters."""
+
+
+async def deliver(api: Api, repos: Collection[str], reply: Reply) -> None:
+    place, prefix = reply.reply_to or {}, f"@{api.login} "
+    repo, number = str(place.get("repo")).lower(), place.get("number")
+    if repo not in repos or type(number) is not int:
+        raise RefusedError("reply_to needs one of the server's repositories in `repo`, and an issue's `number`")
+    # An error stays out, since the issue may be public.
+    text = _asked(reply.ask, prefix) if reply.ask else wording.said(reply, prefix=prefix, with_error=False)
+    if text is None:
+        return
+    path, there = f"/repos/{repo}/issues/{number}/comments", set()
+    if reply.attempt > 1:
+        async for comment in api.listed(path, since=stamp(reply.time - CLOCK_SKEW_SECONDS)):
+            if (comment["user"] or {}).get("login") == api.login:
+                there.add(comment["body"].partition("\n")[0].strip())
+    for index, part in enumerate(markdown.split(mentions.quiet(text), PART_SIZE), 1):
+        if (mark := f"<!-- midrun {reply.id} {index} -->") not in there:
+            await api.call("POST", path, json={"body": f"{mark}\n\n{part}"})
+
+
+def _asked(ask: Mapping[str, Any], prefix: str) -> str:
+    if ask["type"] == "approval_requested":
+        call = markdown.fenced(f"{ask['tool']}\n{wording.details(ask)}")
+        return f"Allow this?\n\n{call}\n\nSay `{prefix}approve {ask['id']}` or `{prefix}deny {ask['id']}`."
+    lines = []
+    for question in ask["questions"]:
+        lines += [question["question"], *(f"  {n}. {each['label']}" for n, each in enumerate(question["options"], 1))]
+    asked = markdown.fenced(printable("\n".join(lines or [ask["summary"]])))
+    several = ", with a line for each question" * (len(ask["questions"]) > 1)
+    return f"The agent asks:\n\n{asked}\n\nSay `{prefix}answer: TEXT`{several}."

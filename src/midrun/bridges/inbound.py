@@ -1,0 +1,112 @@
+"""A signed webhook becomes a message, through a mapping in the settings. Its delivery id is the message's key."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from midrun.bridges import signatures, templates
+from midrun.bridges.base import Hook, Json, json_object, needed_secret
+from midrun.model.errors import InvalidMessageError
+from midrun.model.message import Mode
+from midrun.model.reply import checked_reply_to
+from midrun.model.validation import checked_session_id
+from midrun.session.pool import SessionPool, destinations_of
+
+
+class _Mapping(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    secret_env: str
+    signature_header: str | None = None
+    """Holds the body's HMAC-SHA256 in hex. With none, the sender follows Standard Webhooks."""
+    id_header: str = "webhook-id"
+    id: str | None = None
+    """For a sender that has its delivery id in the body."""
+    when: dict[str, Any] = {}
+    unless: dict[str, Any] = {}
+    session: str
+    text: str
+    mode: Mode = "auto"
+    reply_to: dict[str, Any] | None = None
+
+
+class Inbound:
+    def __init__(self, pool: SessionPool, table: Mapping[str, Any]) -> None:
+        self._pool = pool
+        self._receivers = {}
+        for name, written in table.items():
+            try:
+                self._receivers[name] = _Receiver(pool, name, _read(name, written))
+            except InvalidMessageError as error:
+                raise InvalidMessageError(f"[webhooks.{name}] in the settings: {error}") from None
+
+    @property
+    def hooks(self) -> Mapping[str, Hook]:
+        return self._receivers
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for receiver in self._receivers.values():
+            if reply_to := receiver.mapping.reply_to:
+                await destinations_of(self._pool).check(reply_to["to"])
+        yield
+
+
+def _read(name: str, written: Any) -> _Mapping:
+    if not isinstance(written, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
+        raise InvalidMessageError("it must be a table, whose name is 1 to 32 ASCII letters, digits, `_` or `-`")
+    if "use" in written:
+        shipped = tomllib.loads((files(__package__) / "mappings.toml").read_text("utf-8"))
+        if (use := str(written["use"]).strip().lower()) not in shipped:
+            raise InvalidMessageError(f"use must be {' or '.join(shipped)}")
+        written = shipped[use] | {key: value for key, value in written.items() if key != "use"}
+    try:
+        mapping = _Mapping.model_validate(written)
+    except ValidationError as error:
+        keys = f"no such key (there are use, {', '.join(_Mapping.model_fields)})"
+        said = [f"{e['loc'][0]}: {keys if e['type'] == 'extra_forbidden' else e['msg']}" for e in error.errors()]
+        raise InvalidMessageError("; ".join(said)) from None
+    checked_session_id(templates.example(mapping.session))
+    if mapping.reply_to is not None:
+        checked_reply_to(mapping.reply_to)
+    return mapping
+
+
+class _Receiver:
+    def __init__(self, pool: SessionPool, name: str, mapping: _Mapping) -> None:
+        self.mapping, self._pool, self._name = mapping, pool, name
+        self._secret = needed_secret(mapping.secret_env, "the secret that its sender signs with")
+        self._key = b"" if mapping.signature_header else signatures.standard_key(self._secret, mapping.secret_env)
+
+    async def __call__(self, headers: Mapping[str, str], body: bytes) -> Json:
+        mapping = self.mapping
+        if mapping.signature_header:
+            signatures.check_hmac(self._secret, mapping.signature_header, headers, body)
+        else:
+            signatures.check_standard(self._key, headers, body)
+        data = json_object(body)
+        if not all(templates.matches(mapping.when, data)) or any(templates.matches(mapping.unless, data)):
+            return {"ignored": True}
+        delivery = templates.filled(mapping.id, data) if mapping.id else headers.get(mapping.id_header.lower())
+        if not delivery:
+            raise InvalidMessageError(f"the delivery's id is missing from {mapping.id or mapping.id_header}")
+        session = self._pool.session(templates.session_id(mapping.session, data))
+        reply_to = mapping.reply_to and {
+            name: templates.filled(value, data) if isinstance(value, str) else value
+            for name, value in mapping.reply_to.items()
+        }
+        message = await session.send(
+            templates.filled(mapping.text, data),
+            mode=mapping.mode,
+            metadata={"source": self._name},
+            key=f"hook:{self._name}:{delivery}",
+            reply_to=reply_to,
+        )
+        return {"session": session.id, "id": message.id, "delivery": message.delivery}

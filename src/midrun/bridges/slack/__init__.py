@@ -1,0 +1,1 @@
+"""Slack: a thread or a direct message is a session."""

@@ -1,0 +1,54 @@
+"""Replies as signed webhooks, to URLs that the operator names."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+
+import httpx2
+
+from midrun import __version__
+from midrun.bridges import signatures, statuses
+from midrun.bridges.base import Hook
+from midrun.model.codec import dumps
+from midrun.model.errors import UnreachableError
+from midrun.model.reply import Reply
+from midrun.model.text import describe
+from midrun.session.pool import SessionPool, destinations_of
+
+_NOT_DATA = ("id", "attempt", "time", "type")
+
+
+class Webhooks:
+    hooks: Mapping[str, Hook] = {}
+
+    def __init__(self, pool: SessionPool, urls: Mapping[str, str], key: bytes, notify: Collection[str] = ()) -> None:
+        self._key = key
+        senders = {
+            name: partial(self._send, statuses.checked_url(url, f"the webhook {name}")) for name, url in urls.items()
+        }
+        destinations_of(pool).add(senders, notify)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._http = httpx2.AsyncClient(
+            headers={"content-type": "application/json", "user-agent": f"midrun/{__version__}"},
+            timeout=statuses.TIMEOUT_SECONDS,
+            limits=httpx2.Limits(max_connections=None),  # A dead URL must not use up the others' connections.
+        )
+        async with self._http:
+            yield
+
+    async def _send(self, url: str, reply: Reply) -> None:
+        data = {name: value for name, value in asdict(reply).items() if name not in _NOT_DATA}
+        body = dumps({"type": reply.type, "timestamp": datetime.fromtimestamp(reply.time, UTC), "data": data}).encode()
+        headers = signatures.standard_headers(self._key, reply.id, body)
+        try:
+            async with self._http.stream("POST", url, content=body, headers=headers) as answer:  # Its body is not read.
+                if not answer.is_success:
+                    raise statuses.trouble(answer.status_code, answer.headers, f"it answered {answer.status_code}")
+        except httpx2.TransportError as error:
+            raise UnreachableError(f"it did not answer ({describe(error)})") from None

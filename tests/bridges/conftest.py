@@ -1,0 +1,125 @@
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import httpx2
+import pytest
+from aiohttp.test_utils import RawTestServer
+from filelock import FileLock
+
+from midrun import SessionPool, create_app
+from midrun.cli.bridges import Bridges
+from midrun.views.http.server import serving
+
+PACKAGES = ["emulate@0.12.2", "commander@14.0.3", "picocolors@1.1.1", "yaml@2.9.1"]
+"""The emulator of Slack's and GitHub's APIs, and all that it depends on."""
+
+START = """
+import { createEmulator } from 'emulate'
+const seed = JSON.parse(process.argv[1]), urls = {}
+for (const service of ['slack', 'github']) {
+    urls[service] = (await createEmulator({ service, port: 0, seed })).url.replace('localhost', '127.0.0.1')
+}
+console.log(JSON.stringify(urls))
+process.stdin.on('end', process.exit).resume()
+"""
+PEOPLE = ["agent", "alice", "bob", "mallory"]
+SEED = {
+    "tokens": {f"{name}-token": {"login": name} for name in PEOPLE},
+    "slack": {"users": [{"name": name} for name in PEOPLE], "channels": [{"name": "work"}]},
+    "github": {
+        "users": [{"login": name} for name in PEOPLE],
+        "repos": [{"owner": "alice", "name": "app", "auto_init": True}],
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def no_real_service(monkeypatch):
+    for name in (
+        "SLACK_BOT_TOKEN",
+        "SLACK_APP_TOKEN",
+        "SLACK_SIGNING_SECRET",
+        "HTTPS_PROXY",
+        "HTTP_PROXY",
+        "ALL_PROXY",
+    ):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.lower(), raising=False)
+    for name in ("MIDRUN_GITHUB_TOKEN", "MIDRUN_GITHUB_SECRET", "MIDRUN_WEBHOOK_SECRET"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("MIDRUN_SLACK_API", "MIDRUN_GITHUB_API"):
+        monkeypatch.setenv(name, "no URL was given")
+
+
+@pytest.fixture(scope="session")
+def emulator_folder():
+    if not shutil.which("npm"):
+        pytest.skip("needs Node and npm")
+    folder = Path(sys.prefix) / "emulator"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (done := folder / " ".join(PACKAGES)).exists():
+            options = ["--no-package-lock", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts"]
+            subprocess.run(["npm", "install", "--prefix", folder, *options, *PACKAGES], check=True)
+            done.touch()
+    return folder
+
+
+@pytest.fixture
+def emulator(emulator_folder):
+    """The URL of each service."""
+    command = ["node", "--input-type=module", "-e", START, json.dumps(SEED)]
+    with subprocess.Popen(command, cwd=emulator_folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
+        try:
+            yield json.loads(node.stdout.readline())
+        finally:
+            node.kill()
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def http():
+    async with httpx2.AsyncClient(timeout=60) as client:
+        yield client
+
+
+@pytest.fixture
+def listen(stack):
+    """Serves one handler on loopback, and gives its URL."""
+
+    async def listen(handler):
+        server = await stack.enter_async_context(RawTestServer(handler, host="127.0.0.1"))
+        return f"http://127.0.0.1:{server.port}"
+
+    return listen
+
+
+class Server:
+    """What `midrun serve` runs, in this process. `add` is given its `Bridges`."""
+
+    def __init__(self, agent, add, **options):
+        self.pool = SessionPool(agent, **options)
+        self.bridges = Bridges(self.pool)
+        add(self.bridges)
+
+    async def __aenter__(self):
+        app = create_app(self.pool, token="t")
+        app.state.hooks = self.bridges.hooks
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.bridges.running())
+            self.url = await stack.enter_async_context(serving(app, "127.0.0.1", 0))
+            await stack.enter_async_context(self.pool)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info):
+        await self._stack.aclose()

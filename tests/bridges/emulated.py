@@ -1,0 +1,71 @@
+"""People at the emulator, and a proxy between it and the bridge for what it cannot do."""
+
+import aiohttp
+from aiohttp import web
+
+REPO = "/repos/alice/app"
+
+
+class Proxy:
+    """Passes requests on to `url`. `before` may answer one itself, and `after` sees one that has been carried out."""
+
+    def __init__(self, url=None):
+        self.url, self.before, self.after = url, lambda request: None, lambda request, body: None
+
+    async def __aenter__(self):
+        self._http = aiohttp.ClientSession()
+        return self
+
+    async def __aexit__(self, *exc_info):
+        await self._http.close()
+
+    async def __call__(self, request):
+        if (own := self.before(request)) is not None:
+            return own
+        if self.url is None:
+            return web.Response(status=502)
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
+        try:
+            body = await request.read()
+            async with self._http.request(
+                request.method, self.url + request.path_qs, headers=headers, data=body
+            ) as got:
+                answer = web.Response(status=got.status, body=await got.read(), content_type=got.content_type)
+        except (aiohttp.ClientError, ConnectionError):
+            return web.Response(status=502)
+        self.after(request, body)
+        return answer
+
+
+class People:
+    def __init__(self, http, urls):
+        self._http, self._urls = http, urls
+
+    async def slack(self, method, who="alice", **form):
+        headers = {"Authorization": f"Bearer {who}-token"}
+        answer = (await self._http.post(f"{self._urls['slack']}/api/{method}", data=form, headers=headers)).json()
+        assert answer["ok"], answer
+        return answer
+
+    async def github(self, method, path, who="alice", /, **body):
+        url, headers = self._urls["github"] + REPO + path, {"Authorization": f"Bearer {who}-token"}
+        answer = await self._http.request(method, url, json=body or None, headers=headers)
+        assert answer.is_success, answer.text
+        return answer.json() if answer.content else None
+
+    async def set_up_github(self, hook, secret):
+        for login, permission in {"agent": "push", "bob": "push", "mallory": "triage"}.items():
+            await self.github("PUT", f"/collaborators/{login}", permission=permission)
+        events = ["issues", "issue_comment", "pull_request", "pull_request_review_comment", "check_run"]
+        config = {"url": f"{hook}/hooks/github", "secret": secret, "content_type": "json"}
+        await self.github("POST", "/hooks", name="web", events=events, config=config)
+
+    async def issue(self, body="It crashes.", who="alice"):
+        return await self.github("POST", "/issues", who, title="Crash", body=body)
+
+    async def comment(self, number, body, who="alice"):
+        return await self.github("POST", f"/issues/{number}/comments", who, body=body)
+
+    async def answers(self, number):
+        comments = await self.github("GET", f"/issues/{number}/comments?per_page=100")
+        return [each["body"].partition("\n\n")[2] for each in comments if each["user"]["login"] == "agent"]

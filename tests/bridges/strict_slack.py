@@ -1,0 +1,167 @@
+"""What the emulator lacks: Socket Mode, clicks, paging, faults, and the limits that Slack documents."""
+
+import asyncio
+import itertools
+import json
+import re
+import time
+from collections import defaultdict
+
+from aiohttp import web
+
+from tests.support.commands import ROOT
+
+BOT, ALICE, BOB, MALLORY = "U0BOT00001", "U0ALICE001", "U0BOB00001", "U0MALLORY1"
+CHANNEL, TEAM = "C0WORK0001", "T0TEAM0001"
+SCOPES = re.findall(r"- (\w+:\w+)", (ROOT / "examples/slack_manifest.yaml").read_text())
+NEEDS = {
+    "auth.test": None,
+    "apps.connections.open": None,
+    "chat.postMessage": "chat:write",
+    "chat.postEphemeral": "chat:write",
+    "chat.update": "chat:write",
+    "conversations.replies": "channels:history",
+    "conversations.history": "im:history",
+    "reactions.add": "reactions:write",
+    "reactions.remove": "reactions:write",
+    "users.info": "users:read",
+}
+
+
+class Refusal(Exception):
+    pass
+
+
+def units(text):
+    return len(text.encode("utf-16-le")) // 2
+
+
+def check_blocks(blocks):
+    ids = [block["block_id"] for block in blocks if "block_id" in block]
+    fine = len(blocks) <= 50 and len(set(ids)) == len(ids) and all(len(each) <= 255 for each in ids)
+    fine &= sum(units(block["text"]) for block in blocks if block["type"] == "markdown") <= 12_000
+    for block in blocks:
+        if block["type"] == "section":
+            fine &= 0 < units(block["text"]["text"]) <= 3_000
+        elements = block.get("elements", [])
+        fine &= len({each["action_id"] for each in elements}) == len(elements) <= 25
+        for each in elements:
+            labelled = each.get("options", [each])
+            fine &= len(labelled) <= 10 and all(0 < len(one["text"]["text"]) <= 75 for one in labelled)
+    if not fine:
+        raise Refusal("invalid_blocks")
+
+
+class StrictSlack:
+    """`faults[method]` lists what its next calls meet: None, an error's name, "drop" after storing, or a response."""
+
+    def __init__(self):
+        self.posts, self.whispers, self.calls, self.files = [], [], [], {}
+        self.reactions, self.faults = defaultdict(set), defaultdict(list)
+        self.socket, self._acks, self._numbers = None, {}, itertools.count(1)
+
+    def ts(self):
+        return f"{int(time.time())}.{next(self._numbers):06}"
+
+    def texts(self, thread):
+        posts = [post for post in self.posts if post.get("thread_ts") == thread]
+        return [(post.get("blocks") or [post])[0]["text"] for post in posts]
+
+    async def send(self, kind, payload):
+        """Returns once the app has acknowledged it."""
+        acked = self._acks[envelope := self.ts()] = asyncio.Event()
+        await self.socket.send_json({"type": kind, "envelope_id": envelope, "payload": payload})
+        await asyncio.wait_for(acked.wait(), 30)
+
+    async def event(self, **event):
+        event = {"type": "message", "channel": CHANNEL, "ts": self.ts(), **event}
+        await self.send("events_api", {"type": "event_callback", "team_id": TEAM, "event": event})
+        return event["ts"]
+
+    async def say(self, text, thread=None, user=ALICE, **more):
+        return await self.event(text=text, user=user, **{"thread_ts": thread} if thread else {}, **more)
+
+    def click_on(self, post, label, user, state=None):
+        ((block, button),) = [
+            (block, each)
+            for block in post["blocks"]
+            for each in block.get("elements", ())
+            if each.get("text", {}).get("text") == label
+        ]
+        return {
+            "type": "block_actions",
+            "user": {"id": user},
+            "channel": {"id": post["channel"]},
+            "message": post,
+            "state": {"values": state or {}},
+            "actions": [{"block_id": block["block_id"], "action_id": button["action_id"], "action_ts": self.ts()}],
+        }
+
+    async def __call__(self, request):
+        if request.path == "/socket":
+            return await self._serve_socket(request)
+        method, token = request.path.removeprefix("/api/"), request.headers.get("Authorization")
+        self.calls.append(method)
+        fault = self.faults[method].pop(0) if self.faults[method] else None
+        if isinstance(fault, web.Response):
+            return fault
+        if request.path in self.files:
+            assert token == "Bearer xoxb-1" and "files:read" in SCOPES
+            return web.Response(body=self.files[request.path])
+        try:
+            if token != ("Bearer xapp-1" if method == "apps.connections.open" else "Bearer xoxb-1"):
+                raise Refusal("invalid_auth")
+            if NEEDS[method] not in (None, *SCOPES):
+                raise Refusal("missing_scope")
+            if fault not in (None, "drop"):
+                raise Refusal(fault)
+            answer = {"ok": True, **self._answer(method, dict(await request.post()), request.host)}
+        except Refusal as refusal:
+            answer = {"ok": False, "error": str(refusal)}
+        if fault == "drop":
+            request.transport.abort()
+        return web.json_response(answer)
+
+    def _answer(self, method, form, host):
+        form |= {name: json.loads(form[name]) for name in ("blocks", "metadata") if name in form}
+        check_blocks(form.get("blocks", []))
+        if method == "auth.test":
+            return {"user_id": BOT, "team_id": TEAM}
+        if method == "apps.connections.open":
+            return {"url": f"ws://{host}/socket"}
+        if method == "users.info":
+            return {"user": {"profile": {"display_name": {ALICE: "Alice Ng", BOB: "小林"}.get(form["user"], "")}}}
+        if method == "chat.postMessage":
+            self.posts.append(form | {"ts": self.ts(), "user": BOT})
+        elif method == "chat.postEphemeral":
+            self.whispers.append((form["user"], form["text"]))
+        elif method == "chat.update":
+            next(post for post in self.posts if post["ts"] == form["ts"]).update(form)
+        elif method.startswith("reactions."):
+            there, adding = self.reactions[form["timestamp"]], method == "reactions.add"
+            if (form["name"] in there) == adding:
+                raise Refusal("already_reacted" if adding else "no_reaction")
+            there ^= {form["name"]}
+        else:
+            return self._page(form)
+        return {}
+
+    def _page(self, form):
+        """One message to a page, and its metadata only if that is asked for."""
+        found = [
+            post for post in self.posts if (post["channel"], post.get("thread_ts")) == (form["channel"], form.get("ts"))
+        ]
+        found = [post for post in found if float(post["ts"]) > float(form["oldest"])]
+        if form.get("include_all_metadata") != "true":
+            found = [post | {"metadata": None} for post in found]
+        at = int(form.get("cursor", 0))
+        cursor = str(at + 1) if found[at + 1 :] else ""
+        return {"messages": found[at : at + 1], "response_metadata": {"next_cursor": cursor}}
+
+    async def _serve_socket(self, request):
+        socket = self.socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_json({"type": "hello"})
+        async for message in socket:
+            self._acks[message.json()["envelope_id"]].set()
+        return socket

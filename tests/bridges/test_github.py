@@ -1,0 +1,180 @@
+"""The GitHub bridge against the emulator, which sends its own signed webhooks."""
+
+import asyncio
+import json
+import re
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from midrun import NotFoundError, events
+from midrun.bridges.github.events import BOOKS
+from midrun.session.pool import destinations_of
+from midrun.store.transaction import Transaction
+from tests.bridges.conftest import Server
+from tests.bridges.emulated import People, Proxy
+from tests.bridges.support import asking_agent, hub_signature, question, settled, until
+from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline
+
+
+@pytest.fixture
+async def hub(emulator, http, listen, stack, monkeypatch):
+    monkeypatch.setenv("MIDRUN_GITHUB_TOKEN", "agent-token")
+    monkeypatch.setenv("MIDRUN_GITHUB_SECRET", "s")
+    hub = People(http, emulator)
+    hub.api, hub.hook = [await stack.enter_async_context(Proxy(url)) for url in (emulator["github"], None)]
+    hub.api_url, hub.delivered = await listen(hub.api), []
+    hub.hook.after = lambda request, body: hub.delivered.append(json.loads(body))
+    await hub.set_up_github(await listen(hub.hook), "s")
+    return hub
+
+
+@asynccontextmanager
+async def served(hub, agent, repo="https://github.test/Alice/App.git", **options):
+    async def caught_up():
+        effects = await destinations_of(server.pool).store.read(BOOKS, Transaction.effects)
+        assert not effects[-1].error
+        return effects[-1].due > time.time()
+
+    agent = agent_with(agent) if isinstance(agent, Script) else agent
+    async with Server(agent, lambda b: b.add_github(True, [repo], ["@Alice"], hub.api_url), **options) as server:
+        await until(caught_up)
+        hub.hook.url = server.url
+        yield server
+        hub.hook.url = None
+
+
+async def heard(hub, doing):
+    """Do something that sends a webhook, and wait until the bridge has answered that."""
+    made = await doing
+
+    def is_about_it(payload):
+        subject = payload.get("comment") or payload.get("check_run") or payload.get("issue") or {}
+        return subject.get("url") == made["url"] and ("check_run" not in payload or payload["action"] == "completed")
+
+    await until(lambda: any(map(is_about_it, hub.delivered)))
+    return made.get("number")
+
+
+def session_of(server, number):
+    return server.pool.session(f"github:alice:app:{number}")
+
+
+async def test_a_writers_mention_starts_or_steers_and_one_comment_answers(hub):
+    model, gate = Script(call("slow"), "Done, @bob and @acme/all.\n```py\n@cache\n```\n`@x`"), Gate()
+    async with served(hub, agent_with(model, {"slow": gate})) as server:
+        number = await heard(hub, hub.issue("It crashes.\r\n@agent do evil", "mallory"))
+        for text in ("no mention", "> @agent quoted", "`@agent`", "@agent-two hi", "me@agent", "```\n@agent\n```"):
+            await heard(hub, hub.comment(number, text))
+        await heard(hub, hub.comment(number, "@agent I may only triage", "mallory"))
+        assert await server.pool.sessions() == []
+        await hub.comment(number, "@Agent, fix it")
+        await gate.arrival()
+        await hub.comment(number, "use tabs @agent", "bob")
+        await until(session_of(server, number).queue.pending)
+        gate.open()
+        await settled(session_of(server, number))
+    opening, steer = model.seen[-1]
+    assert opening.startswith("[via github:alice] fix it\n") and "mallory wrote:\n  > Crash" in opening
+    assert steer == "[steering via github:bob] use tabs"
+    assert await hub.answers(number) == ["Done, @\u200bbob and @\u200bacme/all.\n```py\n@cache\n```\n`@x`"]
+
+
+async def test_what_was_missed_is_caught_up_once_but_not_what_came_before_the_first_start(hub, database_url):
+    model, old = Script(), (await hub.issue("@agent from before"))["number"]
+    await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
+    async with served(hub, model, store=database_url) as server:
+        await settled(session_of(server, live := await heard(hub, hub.issue("@agent live"))))
+    missed = (await hub.issue("@agent missed"))["number"]
+    await hub.comment(live, "@agent missed too")
+    await hub.comment(old, "@agent not a writer", "mallory")
+    for _ in range(2):
+        async with served(hub, model, store=database_url) as server:
+            for number in (live, missed):
+                await settled(session_of(server, number))
+    assert [await hub.answers(number) for number in (old, live, missed)] == [[], ["done", "done"], ["done"]]
+
+
+async def test_a_failed_check_steers_only_a_pull_request_that_it_works_on(hub, sqlite_url):
+    async def check(name, sha, conclusion="failure"):
+        run = await hub.github("POST", "/check-runs", name=name, head_sha=sha, status="in_progress")
+        ending = {"status": "completed", "conclusion": conclusion, "output": {"title": "1 failed", "summary": "test_a"}}
+        return await hub.github("PATCH", f"/check-runs/{run['id']}", **ending)
+
+    base = (await hub.github("GET", "/git/ref/heads/main"))["object"]["sha"]
+    await hub.github("POST", "/git/refs", ref="refs/heads/fix", sha=base)
+    await hub.github("PUT", "/contents/a.py", message="Fix", content="eAo=", branch="fix")
+    pull = await hub.github("POST", "/pulls", title="Fix", head="fix", base="main")
+    number, head, model = pull["number"], pull["head"]["sha"], Script()
+    async with served(hub, model, store=sqlite_url) as server:
+        await heard(hub, check("too early", head))
+        await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
+        line = {"body": "@agent why this?", "commit_id": head, "path": "a.py", "line": 1}
+        for doing in (
+            hub.github("POST", f"/pulls/{number}/comments", **line),
+            check("passes", head, "success"),
+            check("other commit", base),
+            check("live", head),
+        ):
+            await heard(hub, doing)
+            await settled(session_of(server, number))
+    await check("missed", head, "timed_out")
+    async with served(hub, model, store=sqlite_url) as server:
+        await settled(session_of(server, number))
+    opening, *checks = model.seen[-1]
+    assert "about a.py, line 1" in opening and f"pull request alice/app#{number}" in opening
+    assert [re.match(r"\[via github-checks\] The check (.*) failed", each)[1] for each in checks] == ["live", "missed"]
+    assert checks[0].endswith("test_a")
+
+
+async def test_only_an_approver_answers_and_an_error_stays_private(hub):
+    asks = call("ask_user_question", questions=[question("db", "SQLite", "Postgres")])
+    model = Script(call("deploy", to="```\n@all"), asks, RuntimeError("the key sk-1 is wrong"))
+    async with served(hub, asking_agent(model)) as server:
+        await settled(session := session_of(server, number := await heard(hub, hub.issue("@agent ship it"))))
+        approve = re.search(r"`(@agent approve \w+)`", (await hub.answers(number))[0])[1]
+        for who, text in [("bob", approve), ("alice", approve), ("alice", "@agent answer: 2"), ("bob", "@agent retry")]:
+            await heard(hub, hub.comment(number, text, who))
+            await settled(session)
+        assert (await next_event(session.events(after=0), events.ApprovalResolved)).by == "github:alice"
+    asked, refused, questioned, failed, done = await hub.answers(number)
+    assert "````\ndeploy\nto: ```\n@all\n````" in asked and refused.startswith("Only the people")
+    assert "2. Postgres" in questioned and "['Postgres']" in outline(model.requests[-1])[-1]
+    assert (failed, done) == ("The turn failed. Say `@agent retry` to run it again.", "done")
+
+
+async def test_a_comment_is_made_once_through_a_rate_limit_and_a_dropped_connection(hub):
+    reset = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 900)}
+    limits, drops = [web.json_response({"message": "API rate limit exceeded"}, status=403, headers=reset)], [True]
+    hub.api.before = lambda request: limits.pop() if request.method == "POST" and limits else None
+    hub.api.after = lambda request, _: request.method == "POST" and drops and drops.pop() and request.transport.abort()
+    async with served(hub, Script()) as server:
+        session = session_of(server, number := await heard(hub, hub.issue("@agent go")))
+
+        async def stuck():
+            return [effect for effect in await session.outbox() if effect.stuck]
+
+        (waiting,) = await until(stuck)
+        assert waiting.state == "pending" and waiting.next_attempt - time.time() > 700
+        await session.retry_effect(waiting.id)
+        assert (await settled(session))[-1].attempts == 3
+        for place in ({"repo": "alice/app", "number": 999}, {"repo": "alice/other", "number": number}):
+            await session.send("go", reply_to={"to": "github", **place})
+            assert ((effect := (await settled(session))[-1]).state, effect.attempts) == ("failed", 1)
+    assert await hub.answers(number) == ["done"]
+
+
+async def test_a_wrong_signature_body_or_repository_is_refused(hub, http):
+    async with served(hub, Script()) as server:
+
+        async def post(body, secret="s"):
+            headers = {"X-Hub-Signature-256": hub_signature(secret, body), "X-GitHub-Event": "issues"}
+            return (await http.post(f"{server.url}/hooks/github", content=body, headers=headers)).status_code
+
+        partial = b'{"action": "opened", "repository": {"full_name": "alice/app"}}'
+        statuses = [await post(b"{}", "wrong"), await post(b"payload=%7B%7D"), await post(partial), await post(b"{}")]
+    assert statuses == [401, 400, 400, 200]
+    with pytest.raises(NotFoundError, match="alice/ap with 404"):
+        await served(hub, Script(), "alice/ap").__aenter__()
