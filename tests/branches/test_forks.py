@@ -4,11 +4,23 @@ import shlex
 from pathlib import Path
 
 import pytest
+from pydantic_ai import Agent
 from pydantic_ai.capabilities import LocalWorkspace, ResolveModelId
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai_harness.coder import Coder
 
-from midrun import ConflictError, NotFoundError, SessionStateError, compare, create_deep_agent, events
+from midrun import (
+    ConflictError,
+    NotFoundError,
+    Session,
+    SessionStateError,
+    Teams,
+    compare,
+    connect,
+    create_deep_agent,
+    events,
+)
 from tests.branches.agents import DEPLOY, WAIT, do, obey, tell, worker
 from tests.branches.folders import contents, put, repository, texts
 from tests.support.providers import OpenAIChat, ProviderServer
@@ -187,3 +199,55 @@ async def test_a_fork_needs_a_begun_parent_and_a_free_id(open_pool):
     assert sum(isinstance(each, SessionStateError) for each in outcomes) == 1
     await session.fork()
     assert (len(await session.forks()), (await session.status()).owed) == (2, 0)
+
+
+async def test_a_lone_session_runs_its_forks(folder):
+    async with Session(worker(folder)) as session:
+        await tell(session, "hello")
+        for id in (None, "named"):
+            await finished(await session.fork(id=id, send=do("touch a")))
+        assert [each.answer for each in await session.forks()] == ["did 1"] * 2
+
+
+async def test_a_lone_session_runs_no_other_session(folder, sqlite_url):
+    async with Session(worker(folder), store=sqlite_url) as session, connect(sqlite_url) as sessions:
+        await tell(session, "hello")
+        for id in ("about", "taken"):
+            await sessions.session(id).send("not for this process")
+        with pytest.raises(SessionStateError):
+            await session.fork(id="taken")
+        await finished(await session.fork(id="a", send="hello"))
+        assert [(await sessions.session(id).status()).queued for id in ("about", "taken")] == [1, 1]
+
+
+async def test_the_parents_path_leads_to_the_copy_however_it_is_spelled(open_pool, folder, tmp_path):
+    (link := tmp_path / "link").symlink_to(folder)
+    (beside := Path(f"{folder}-2")).mkdir()
+    session = (await open_pool(worker(link))).session("s")
+    await tell(session, "hello")
+    escaped = str(folder).replace(" ", "\\ ").replace("'", "\\'")
+    paths = [f"{link}/a", shlex.quote(f"{folder}/b"), f"{escaped}/c", f'"{folder}"/d', f'"{beside}/e"']
+    fork = await finished(await session.fork(send=do(f"touch {' '.join(paths)}; pwd")))
+    assert (texts(folder), texts(beside)) == ({}, {"e": ""})
+    assert sorted(texts((await session.forks())[0].folder)) == list("abcd")
+    assert outline(await fork.history())[-2] == f"result: {folder}\n"
+
+
+async def test_a_forks_teammate_works_in_its_folder(open_pool, folder):
+    session = (await open_pool(worker(folder, Teams()))).session("s")
+    await tell(session, "hello")
+    spawn = ("spawn_team", {"team_name": "t", "members": [{"name": "al", "role": "writes"}]})
+    assign = ("assign_task", {"member_name": "al", "task_description": do("touch a")})
+    fork = await finished(await session.fork(send=do(spawn, assign)))
+    await asyncio.wait_for(fork.wait_team(), 30)
+    assert (texts(folder), texts((await session.forks())[0].folder)) == ({}, {"a": ""})
+
+
+async def test_a_workspace_that_cannot_be_moved_fails_the_fork_and_is_not_shared(open_pool, folder):
+    agent = Agent(Script(then=obey), capabilities=[Coder(working_dir=folder)])
+    session = (await open_pool(agent)).session("s")
+    await tell(session, do(("write_file", {"path": "a", "content": "1"})))
+    fork = await session.fork(send=do(("write_file", {"path": "b", "content": "1"})))
+    assert "LocalWorkspace" in (await fork.wait_idle()).error
+    await session.rewind(1)
+    assert texts(folder) == {}

@@ -6,6 +6,7 @@ the conversation, so the model would go on using the old one, and would edit the
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -45,8 +46,18 @@ def workspace_at(folder: str, capabilities: Sequence[AbstractCapability[Any]], c
 class Elsewhere(AbstractCapability[Any]):
     def __init__(self, origin: str, folder: str, capabilities: Sequence[AbstractCapability[Any]]) -> None:
         self._origin, self._folder, self._capabilities = origin, folder, capabilities
+        names = {origin}
+
+        def note(capability: AbstractCapability[Any]) -> AbstractCapability[Any]:
+            if isinstance(capability, LocalWorkspace) and os.path.realpath(capability.working_dir) == origin:
+                names.add(str(capability.working_dir))  # It may lead there through a link.
+            return capability
+
+        for capability in capabilities:
+            capability.visit_and_replace(note)
         # As a shell may spell it, too. The copy may lie within the original, so its path is tried first.
-        spellings = {origin, re.sub(r"([^\w/.-])", r"\\\1", origin), origin.replace(" ", "\\ ")}
+        escaped = {re.sub(r"([^\w/.-])", r"\\\1", name) for name in names}
+        spellings = names | escaped | {name.replace("'", "'\"'\"'") for name in names}
         self._either = _whole_path(folder, *sorted(spellings))
         self._copy = _whole_path(folder)
 

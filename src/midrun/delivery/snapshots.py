@@ -49,7 +49,7 @@ class Snapshots(AbstractCapability[Any]):
         self._track = known
         self._delivering = delivering
         self._remember = remember
-        self._is_local = self._working = self._batch_began = False
+        self._is_local = self._working = self._batch_began = self._has_looked = False
         self._lock = asyncio.Lock()
 
     @classmethod
@@ -65,7 +65,7 @@ class Snapshots(AbstractCapability[Any]):
         if ref and self._is_local:
             if not self._track or self._track.folder != os.path.realpath(ref.id):
                 self._track = Track.of(ref.id)
-            await self._remember({**asdict(self._track), "named": ref.id})
+            await self._remember(asdict(self._track))
         elif ctx.workspace.attached:
             self.files = {"files_error": "the workspace is not on this machine"}
             await self._remember({"remote": True})
@@ -79,7 +79,7 @@ class Snapshots(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self._batch_began, delivering = False, bool(self._delivering())
-        if self._is_local and (delivering or self._working):
+        if self._is_local and (delivering or self._working or not self._has_looked):
             in_background = self._working and bool(ctx.in_flight.live())
             await self._observe(working=in_background, keep=delivering)
         return request_context
@@ -104,6 +104,7 @@ class Snapshots(AbstractCapability[Any]):
         track = self._track
         assert track
         mark: Mark | None = None
+        self._has_looked = True  # The first look settles what a killed worker's tools left open.
         until, error = _failures.get(track.folder, (0, ""))
         if time.monotonic() >= until:
             try:

@@ -22,6 +22,7 @@ from midrun.model.message import QueuedMessage
 from midrun.model.setup import Setup
 from midrun.rules import checkpoints, history
 from midrun.rules.checkpoints import Point
+from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -48,12 +49,14 @@ async def follow(turn: Turn, setup: Setup) -> Setup:
     track = track_of(header.files)
     checkpointer.snapshots = Snapshots(track, lambda: turn.claims, checkpointer.remember)
     setup = setup.with_options(checkpointer.snapshots)
-    if track and track.is_copy:
-        if not track.is_here:
-            raise FilesError(f"this fork's folder, {track.folder}, has been cleaned up, or is on another machine")
+    # The teammates of a fork work in its folder too.
+    top = await turn.lease.store.read(header.lead, read_header) if header.lead else header
+    if (copy := track_of(top.files)) and copy.is_copy:
+        if not copy.is_here:
+            raise FilesError(f"this fork's folder, {copy.folder}, has been cleaned up, or is on another machine")
         if workspace is not None:
             raise FilesError("a fork cannot have its own folder when the run is given `workspace`")
-        elsewhere = Elsewhere(header.forked["origin"], track.folder, known)
+        elsewhere = Elsewhere(top.forked["origin"], copy.folder, known)
         setup = replace(setup, run_options=setup.run_options | {"capabilities": [elsewhere]})
         setup = setup.with_options(*given, checkpointer.snapshots)  # The first to name a workspace wins.
     if track and header.moved_in and workspace is None:

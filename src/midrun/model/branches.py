@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from midrun.model.errors import ConflictError
+from midrun.model.message import new_id
 from midrun.model.status import Status
 from midrun.model.text import one_line
 
@@ -14,6 +15,7 @@ OnConflict: TypeAlias = Literal["refuse", "keep", "overwrite"]
 """What to do about a conflicting file: change nothing at all, keep that file as it is, or overwrite it."""
 
 _NAMED = 20
+_ID_CHARS = 128
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,17 @@ class Fork:
     test_passed: bool | None = None
     """Only `compare` runs tests."""
     test_output: str | None = None
+
+
+def new_fork_id(parent: str, label: str = "") -> str:
+    """It starts with its parent's, so that a token for `alice:*` covers it."""
+    id = f"{parent}.fork-{label}{'-' * bool(label)}{new_id()[:6]}"
+    return id if len(id) <= _ID_CHARS else f"{parent[: _ID_CHARS - 22]}.fork-{new_id()}"
+
+
+def is_fork_id(parent: str, id: str) -> bool:
+    """Whether `id` has the form that is made up for a fork of `parent`, or for what is under one."""
+    return id.startswith(f"{parent}.fork-")
 
 
 def conflict_error(conflicts: Sequence[FileNote], moved_on: bool = False) -> ConflictError:

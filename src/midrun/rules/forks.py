@@ -22,6 +22,9 @@ from midrun.store.transaction import Transaction
 
 KIND = "fork"
 
+_INHERITED = ("model",)
+"""The records that a fork starts with. This one says which model and endpoint the command line goes on with."""
+
 Order = dict[str, Any]
 """All that it takes to make a fork, as JSON data."""
 
@@ -54,7 +57,7 @@ async def order(tx: Transaction, id: str, line: str, point: Point, wanted: Order
     above = header.forked
     forked = {"parent": tx.session}
     if "base" in wanted:
-        forked |= {"base": wanted["base"], "origin": above.get("origin") or header.files["named"]}
+        forked |= {"base": wanted["base"], "origin": above.get("origin") or header.files["folder"]}
     made = {
         "line": line,
         "share": await history.share(tx, line, point.head),
@@ -68,10 +71,12 @@ async def order(tx: Transaction, id: str, line: str, point: Point, wanted: Order
         "title": header.title,
         "config": dict(header.config) | ({"model": wanted["model"]} if wanted.get("model") else {}),
         "send": wanted.get("send"),
+        "records": {key: await tx.record(key) for key in _INHERITED},
         "replaced": await tx.record(_key(id)),
         "subscribers": wanted.get("subscribers", []),
     }
     tx.keep(_key(id), {"line": line, "seen": [_digest(spans)], "number": header.last_effect})
+    tx.update(followers=list(dict.fromkeys([*header.followers, id])))
     due = time.time() + (0 if at_once else checkpoints.HEAD_START_SECONDS)
     effects.defer(tx, KIND, id, made, id=line, due=due)
     return made
@@ -90,6 +95,8 @@ async def create(tx: Transaction, made: Order, first: QueuedMessage | None) -> N
     spans, cut = [tuple(span) for span in made["spans"]], [tuple(ref) for ref in made["cut"]]
     history.move_to(tx, spans, adopt=Share.of(made["share"]), drop=cut)
     tx.emit(events.Forked(parent=made["forked"]["parent"], fork=tx.session))
+    for key, value in made["records"].items():
+        tx.keep(key, value)
     if made["config"]:
         tx.emit(events.Configured.of(made["config"]))
     if first:
@@ -108,6 +115,8 @@ async def made_here(tx: Transaction, id: str, line: str) -> None:
 async def give_up(tx: Transaction, id: str, made: Order) -> None:
     await effects.withdraw(tx, made["line"])
     if (await tx.record(_key(id)) or {}).get("line") == made["line"]:
+        if not made["replaced"]:
+            tx.update(followers=[each for each in tx.header.followers if each != id])
         tx.keep(_key(id), made["replaced"])  # The fork that took the id first may be this session's own.
 
 
@@ -129,10 +138,6 @@ async def last_ending(tx: Transaction) -> Stored:
         for _, body in await tx.page("turns", turn - 1, 1):
             return dict(codec.load_data(body, tx.session))
     return {}
-
-
-def prefix(parent: str) -> str:
-    return f"{parent}.fork-"
 
 
 # Merging

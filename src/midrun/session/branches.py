@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from midrun.engine.branch_effects import finish_files, first_message, make_fork, track_of
 from midrun.model import config, validation
-from midrun.model.branches import Checkpoint, Fork, Move, OnConflict, conflict_error
+from midrun.model.branches import Checkpoint, Fork, Move, OnConflict, conflict_error, new_fork_id
 from midrun.model.errors import DamagedError, FilesError, InvalidMessageError, NotFoundError, SessionStateError
 from midrun.model.header import Header
 from midrun.model.message import QueuedMessage, new_id
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from midrun.session.local import Home
 
 _TRIES = 4
-_ID_CHARS = 128
 
 _Commit = Callable[[Stored, str | None], Awaitable[tuple[str, list[str]]]]
 """Commits a move, given the files as they are and the restore that is to be owed."""
@@ -51,6 +50,8 @@ class LocalBranches(BranchesAPI):
         """Another session of the same store."""
 
     async def checkpoints(self) -> list[Checkpoint]:
+        with suppress(FilesError):
+            await self._settled()
         return await self._store.read(self._id, checkpoints.listed)
 
     async def rewind(
@@ -76,7 +77,7 @@ class LocalBranches(BranchesAPI):
             prepared = None
             if files and (found := _files_at(header, to)):
                 prepared = await asyncio.to_thread(
-                    found[0].prepare_rewind, found[1], overwrite=on_conflict == "overwrite", running=header.running
+                    found[0].prepare_rewind, found[1], overwrite=on_conflict == "overwrite", running=_is_at_work(header)
                 )
             elif not conversation:
                 raise FilesError("there are no files to rewind: the agent had no workspace")
@@ -149,10 +150,10 @@ class LocalBranches(BranchesAPI):
 
     async def _settled(self) -> Header:
         """The header, once the files of any move that a kill cut short are written."""
-        header = await self._store.read(self._id, read_header)
+        header = await self._store.read(self._id, _live_header)
         if header.restoring:
             await finish_files(self._store, self._id, header)
-            return await self._store.read(self._id, read_header)
+            return await self._store.read(self._id, _live_header)
         return header
 
     async def fork(
@@ -165,7 +166,7 @@ class LocalBranches(BranchesAPI):
         files: bool = True,
         metadata: Mapping[str, Any] | None = None,
     ) -> SessionAPI:
-        id, line = id_for_fork(self._id) if id is None else validation.checked_session_id(id), new_id()
+        id, line = new_fork_id(self._id) if id is None else validation.checked_session_id(id), new_id()
         wanted: forks.Order = config.checked({"model": model})
         if send is not None:
             if not isinstance(send, str):
@@ -179,10 +180,10 @@ class LocalBranches(BranchesAPI):
         async def look(tx: Transaction) -> tuple[Header, Stored | None, Point]:
             if checkpoint is not None:
                 at = await checkpoints.get(tx, _id_of(checkpoint))
-                return tx.header, at, Point.of(at["point"])
+                return await _live_header(tx), at, Point.of(at["point"])
             if not (tx.header.last_node or tx.header.files or tx.header.waiting):
                 raise SessionStateError(f"there is nothing to fork yet: session {self._id} has not begun a turn")
-            return tx.header, None, await forks.safe_point(tx)
+            return await _live_header(tx), None, await forks.safe_point(tx)
 
         await self._settled()
         for _ in range(_TRIES):  # Until the files and the conversation are of one moment.
@@ -205,12 +206,6 @@ class LocalBranches(BranchesAPI):
     async def forks(self) -> list[Fork]:
         records = await self._store.read(self._id, forks.children)
         return [fork for id, record in records.items() if (fork := await describe_fork(self._store, id, record))]
-
-
-def id_for_fork(parent: str, label: str = "") -> str:
-    """It starts with its parent's, so that a token for `alice:*` covers it."""
-    id = f"{forks.prefix(parent)}{label}{'-' * bool(label)}{new_id()[:6]}"
-    return id if len(id) <= _ID_CHARS else f"{parent[: _ID_CHARS - 22]}.fork-{new_id()}"
 
 
 async def describe_fork(store: Store, id: str, record: Stored) -> Fork | None:
@@ -237,7 +232,7 @@ async def prepare_merge(header: Header, fork: Header, overwrite: bool) -> Prepar
     if not (ours and theirs and theirs.is_copy):
         return None
     base = fork.forked["base"]
-    return await asyncio.to_thread(ours.prepare_merge, theirs, base, overwrite=overwrite, running=header.running)
+    return await asyncio.to_thread(ours.prepare_merge, theirs, base, overwrite=overwrite, running=_is_at_work(header))
 
 
 async def files_for_fork(header: Header, at: Stored | None, *, mid_batch: bool) -> forks.Order:
@@ -250,11 +245,24 @@ async def files_for_fork(header: Header, at: Stored | None, *, mid_batch: bool) 
         if at and (found := _files_at(header, at)):
             base = await asyncio.to_thread(track.keep, found[1].snapshot)
         else:
-            base = (await asyncio.to_thread(track.present, running=header.running, before_tools=mid_batch)).snapshot
+            base = (
+                await asyncio.to_thread(track.present, running=_is_at_work(header), before_tools=mid_batch)
+            ).snapshot
     except FilesError as error:
         raise FilesError(f"the workspace cannot be copied: {error}. A fork without files would share it.") from None
-    copy = track.copy()
-    return {"files": {**asdict(copy), "named": copy.folder}, "base": base}
+    return {"files": asdict(track.copy()), "base": base}
+
+
+async def _live_header(tx: Transaction) -> Header:
+    """The header, with no `owner` if that has died."""
+    header = tx.header.copy()
+    header.owner = header.owner if tx.leased() else None
+    return header
+
+
+def _is_at_work(header: Header) -> bool:
+    """Whether its tools may be running. If their process was killed, what has changed since may be the user's."""
+    return bool(header.running and header.owner and not (header.paused or header.parked))
 
 
 def _id_of(checkpoint: Checkpoint | str | int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -23,8 +23,8 @@ class Plan:
     """Files that differ, and stay as they are."""
 
 
-def rewind(vault: Vault, now: str, then: str, agent: Container[str], user: Container[str], overwrite: bool) -> Plan:
-    """Undo the agent's changes. `agent` and `user` are the paths that each has changed since `then`."""
+def rewind(vault: Vault, now: str, then: str, agent: Container[str], user: Mapping[str, str], overwrite: bool) -> Plan:
+    """Undo the agent's changes. `agent` and `user` have the paths that each has changed, the latter in words."""
     plan = Plan()
     for path, (present, wanted) in difference(vault, now, then).items():
         if why := _why_out(present, wanted):
@@ -34,7 +34,7 @@ def rewind(vault: Vault, now: str, then: str, agent: Container[str], user: Conta
                 plan.left.append(FileNote(shown(path), "not changed by the agent"))
         else:
             if path in user:
-                plan.conflicts.append(FileNote(shown(path), "changed by you as well as by the agent"))
+                plan.conflicts.append(FileNote(shown(path), user[path]))
             if overwrite or path not in user:
                 plan.steps[path] = (present, wanted)
     return _fitted(vault, now, plan)

@@ -20,7 +20,12 @@ from midrun.model.message import new_id
 from midrun.workspace import cleanup, git, patches, plans, restore, scan, trees
 from midrun.workspace.vault import DATABASE, Entry, Vault, open_vault, place_for
 
-Who = Literal["agent", "user"]
+Who = Literal["agent", "user", "either"]
+
+_CONFLICTS: dict[Who, str] = {
+    "either": "changed by you or by the agent, whose process was killed",
+    "user": "changed by you as well as by the agent",
+}
 
 
 class Mark(NamedTuple):
@@ -105,7 +110,8 @@ class Track:
         with self._open() as vault:
             self._keep_longer(vault, to.snapshot)
             now = self._look(vault, running)
-            agent, user = self._touched(vault, "agent", to.tick), self._touched(vault, "user", to.tick)
+            agent = self._touched(vault, "agent", to.tick)
+            user = {path: why for who, why in _CONFLICTS.items() for path in self._touched(vault, who, to.tick)}
             plan = plans.rewind(vault, now.snapshot, to.snapshot, agent, user, overwrite)
             named = {note.path for note in plan.left}
             out = [note for note in trees.left_out(vault, to.snapshot) if note.path not in named]
@@ -202,7 +208,7 @@ class Track:
         # Ticks follow the clock, so that they keep rising even after this track has been cleaned up.
         tick = max(time.time_ns(), last.tick + 1 if last else 0)
         # Tools that began and never ended were killed. No one knows whose those changes are, so they are conflicts.
-        by = by or (["agent", "user"] if last and last.working else ["user"])
+        by = by or (["agent", "either"] if last and last.working else ["user"])
         for path, (_, new) in trees.difference(vault, last.snapshot if last else snapshot, snapshot).items():
             ours = restored and path in restored and restored[path][1] == new
             rows = [(self.id, who, os.fsencode(path), tick) for who in (["agent"] if ours else by)]

@@ -21,7 +21,7 @@ CREATE TABLE tracks (
     base TEXT
 );
 
--- The tick at which the agent, and the user, last changed each path.
+-- The tick at which the agent, the user, and either of them last changed each path.
 CREATE TABLE touched (track TEXT, who TEXT, path BLOB, tick INTEGER NOT NULL, PRIMARY KEY (track, who, path));
 
 -- Restores that were prepared. `missed` is null until one has been carried out.

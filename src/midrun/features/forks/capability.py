@@ -20,7 +20,7 @@ from midrun.delivery.elsewhere import workspace_at
 from midrun.engine.branch_effects import finish_files
 from midrun.features.forks import judging, rules
 from midrun.features.forks.effects import needs_no_worker
-from midrun.model.branches import Fork, OnConflict, conflict_error
+from midrun.model.branches import Fork, OnConflict, conflict_error, new_fork_id
 from midrun.model.errors import FilesError, InvalidMessageError, MidrunError
 from midrun.model.header import Header
 from midrun.model.message import new_id
@@ -28,7 +28,7 @@ from midrun.model.tasks import uninterrupted
 from midrun.model.text import clip
 from midrun.queue import slot
 from midrun.rules import checkpoints, forks
-from midrun.session.branches import describe_fork, files_for_fork, id_for_fork, prepare_merge
+from midrun.session.branches import describe_fork, files_for_fork, prepare_merge
 from midrun.session.compare import tested
 from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
@@ -84,7 +84,7 @@ class Forks(AbstractCapability[Any]):
         models = f" A branch may use one of these models: {', '.join(self.models)}." if self.models else ""
         return (
             f"When it is worth trying several approaches, `fork_run` starts up to {self.max_branches} branches of this "
-            f"conversation, each with its own copy of the files. Keep one with `merge_or_select`.{models}"
+            f"conversation, each with a copy of the files. `merge_or_select` waits for them and keeps one.{models}"
         )
 
     def get_toolset(self) -> FunctionToolset[Any]:
@@ -118,7 +118,7 @@ class Forks(AbstractCapability[Any]):
             send = {"text": _BRIEF.format(label=spec.label, steer=spec.steer), "metadata": {"source": "forks"}}
             limits = {"requests": self.max_requests, "cost": budget, "depth": _depth(header) + 1}
             wanted = {**copy, "model": spec.model, "limits": limits, "send": send}
-            branches[spec.label] = {"id": id_for_fork(call.session, spec.label), "line": new_id(), "wanted": wanted}
+            branches[spec.label] = {"id": new_fork_id(call.session, spec.label), "line": new_id(), "wanted": wanted}
         call.also(rules.begin, point, branches)
         return {label: f"started as session {branch['id']}" for label, branch in branches.items()}
 
@@ -218,7 +218,7 @@ class Forks(AbstractCapability[Any]):
             return "The branches are stopped, and nothing was merged."
         await _wait(call, ids)
         branches = await _described(call, ids)
-        if not branches or any(fork.status.state == "busy" for fork in branches.values()):
+        if not branches or any(fork.status.state != "idle" for fork in branches.values()):
             states = {label: judging.report(fork) for label, fork in branches.items()}
             raise ToolFailed(f"Nothing was merged, since not every branch has finished: {states}")
         label, why = (chosen[1], "you picked it") if chosen[1] else await self._pick(ctx, branches, chosen[0] == "auto")
@@ -231,7 +231,7 @@ class Forks(AbstractCapability[Any]):
         fit = {
             label: fork
             for label, fork in branches.items()
-            if not fork.status.error and (fork.test_passed or not self.test_command)
+            if fork.answer is not None and (fork.test_passed or not self.test_command)
         }
         if not fit:
             reports = {label: judging.report(fork) for label, fork in branches.items()}

@@ -30,7 +30,7 @@ async def _check(post: Post, effect: Effect) -> None:
         if await store.read(parent, _being_made, id):
             raise TryLaterError("a branch is still being made", 0.2)
         headers[label] = await store.read(id, read_header)
-    if headers and all(map(needs_no_worker, headers.values())):
+    if headers and all(needs_no_worker(header) and not header.paused for header in headers.values()):
         await store.transact(parent, _tell, headers)
 
 
@@ -57,7 +57,11 @@ async def _tell(tx: Transaction, branches: Mapping[str, Header]) -> None:
 
 async def _stop(post: Post, effect: Effect) -> None:
     async def stop(tx: Transaction) -> None:
-        if tx.header.forked.get("parent") == effect.session and tx.header.busy:
+        if tx.header.forked.get("parent") != effect.session:
+            return
+        if effect.payload and effect.payload["moment"] == "resumed":
+            await messages.resume(tx)
+        elif tx.header.busy:
             await turns.halt(tx, "stopped")
 
     if await post.store.read(effect.session, _being_made, effect.target):

@@ -34,7 +34,9 @@ def cost_of(fork: Fork) -> dict[str, Any]:
 def report(fork: Fork) -> dict[str, Any]:
     status = fork.status
     waits = [each.summary for each in status.approvals] + [each.summary for each in status.questions]
-    state = "waits for the user" if waits else "running" if status.state == "busy" else "finished"
+    state = "waits for the user" if waits else {"busy": "running", "idle": "finished"}.get(status.state, status.state)
+    if state == "finished" and fork.answer is None:
+        state = "stopped"
     answer = fork.answer if isinstance(fork.answer, str) or fork.answer is None else dump_text(fork.answer)
     found = {
         "session": fork.id,

@@ -10,7 +10,8 @@ from midrun.rules.checkpoints import Point
 from midrun.store.transaction import Transaction
 
 CHECK, STOP = "fork_check", "fork_stop"
-"""The kinds of effect: see whether the agent must be told that its branches have finished, and stop a branch."""
+"""The kinds of effect: see whether the agent must be told that its branches have finished, and stop a branch or,
+when its parent is resumed, let it go on."""
 
 _KEY = "forks/round"
 
@@ -37,7 +38,7 @@ async def begin(tx: Transaction, point: Point, branches: Mapping[str, Mapping[st
         }
         await forks.order(tx, branch["id"], branch["line"], point, wanted, at_once=True)
         round["started"][branch["line"]] = round["open"][label] = branch["id"]
-        for moment in ("cancelled", "stopped"):
+        for moment in ("cancelled", "stopped", "resumed"):
             effects.subscribe(tx, moment, STOP, branch["id"])
     effects.subscribe(tx, "turn_ended", CHECK, tx.session)
     tx.keep(_KEY, round)
