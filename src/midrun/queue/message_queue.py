@@ -209,7 +209,8 @@ class MessageQueue:
         if not self._loads_attachments:
             return found
         whole = [await rules.whole(tx, each) for each in (found if isinstance(found, list) else [found])]
-        return cast(M, whole if isinstance(found, list) else whole[0])
+        loaded: Any = whole if isinstance(found, list) else whole[0]
+        return cast(M, loaded)
 
     async def _resend(self, tx: Transaction, message: QueuedMessage, cap: int | None) -> QueuedMessage:
         """A send whose key may give an earlier message."""
