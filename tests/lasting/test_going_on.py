@@ -135,6 +135,7 @@ async def test_a_cache_key_goes_where_one_is_taken(rig, api):
 async def test_an_anthropic_agent_that_never_asks_for_the_cache_is_told_the_line(rig, caplog, settings, times):
     r = await rig(api=providers.Anthropic, model_settings=settings)
     await r.say("one")
+    r.agent.model = providers.model_for(r.server)
     await r.say("two")
     assert len(await r.notices("advice")) == caplog.text.count("model_settings={'cache': True}") == times
     assert ("cache_control" in r.sent) == (not times)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
+from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model
 
-from midrun.delivery.lasting.endpoint import host_of, is_near
+from midrun.delivery.lasting.endpoint import host_of, is_near, limits_of
+
+_BEGAN = datetime.now(UTC)
 
 ADVICE = (
     "Prompt caching is off, so Anthropic reads and bills this whole conversation anew at every step. "
@@ -28,6 +33,12 @@ def cache_key(model: Model, conversation: str | None) -> dict[str, str]:
     return {}
 
 
-def is_left_off(model: Model, settings: dict[str, Any]) -> bool:
-    """Whether the provider caches only when it is asked to, and nobody has said either way."""
-    return model.system == "anthropic" and not any("cache" in name for name in settings)
+def needs_advice(model: Model, settings: dict[str, Any], history: Sequence[ModelMessage]) -> bool:
+    """Whether the provider caches only when asked, nobody has said either way, and this process has yet to say so."""
+    if model.system != "anthropic" or any("cache" in name for name in settings) or limits_of(model).advised:
+        return False
+    limits_of(model).advised = True
+    # A model that is given by its name is made anew for each turn.
+    return not any(
+        getattr(m, "provider_name", None) == "anthropic" and (m.timestamp or _BEGAN) > _BEGAN for m in history
+    )

@@ -131,8 +131,7 @@ class Lasting(AbstractCapability[Any]):
             if request.streaming:
                 ours["first_event_timeout"] = self.longest_silence = step.longest_silence(model)
         step.requests[id(model)] += 1 + given.get("max_retries", 0)
-        if cache.is_left_off(model, given) and not (limits := limits_of(model)).advised:
-            limits.advised = True
+        if cache.needs_advice(model, given, ctx.messages):
             logger.warning(cache.ADVICE)
             self._host.tell(Notice(kind="advice", text=cache.ADVICE))
         return {name: value for name, value in ours.items() if name not in given} | {**(request.model_settings or {})}
