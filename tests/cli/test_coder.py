@@ -12,7 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from midrun import events
 from midrun.cli.keyboard import Editor
+from midrun.cli.printer import Printer
 from tests.coder.conftest import config, repo  # noqa: F401
 from tests.coder.support import write
 from tests.support.commands import MIDRUN, Running, environment, eventually, json_lines, midrun
@@ -166,6 +168,14 @@ def test_a_paste_on_a_terminal_is_one_whole_message_and_the_terminal_is_left_as_
 def test_a_line_can_be_edited_and_only_enter_sends_it(bursts, messages):
     editor = Editor(lambda text: None, 100)
     assert [line for burst in bursts for line in editor.feed(burst)] == [f"{each}\n" for each in messages]
+
+
+def test_a_message_that_waits_out_a_park_is_shown_once_and_again_if_its_turn_ends(capsys):
+    printer = Printer(as_json=False)
+    for state in ("claimed", "queued", "claimed", "queued", None, "claimed"):
+        message = events.MessageChanged(id="m", state=state, priority="follow_up", text="go", delivery="started")
+        printer.show(message if state else events.TurnEnded(turn=1, outcome="cancelled"))
+    assert capsys.readouterr().out == "▶ you: go\n■ cancelled\n▶ you: go\n"
 
 
 def test_closing_the_terminal_ends_the_command_and_saves_the_session(provider, tmp_path):

@@ -1,7 +1,7 @@
 """Monitors, teammates and forks get no more than the agent that starts them."""
 
 from midrun import create_deep_agent, events
-from tests.coder.support import coder, returns, working, writing
+from tests.coder.support import coder, returns, shell, working, writing
 from tests.support.scripted import Script, call, next_event, user_texts
 
 
@@ -53,3 +53,14 @@ async def test_a_teammate_has_its_leads_rules_and_no_more(repo):
         await ann.approve(asked.id, False)
         await next_event(theirs, events.TurnEnded)
     assert sorted(each.name for each in (repo / "src").iterdir()) == ["allowed", "calc.py"]
+
+
+async def test_a_fork_is_sandboxed_in_its_own_folder(repo):
+    branch = Script(shell(f'touch mine "{repo}/theirs"; ls'))
+    lead = Script(call("fork_run", specs=[{"label": "a", "steer": "go"}]))
+    model = by_session(lead, branch, "has been forked")
+    async with working(create_deep_agent(model, workspace=repo, project=True, allow_commands=True)) as (session, heard):
+        await next_event(heard, events.TurnEnded, turn=2)
+        (fork,) = await session.forks()
+    assert [change.path for change in fork.changes] == ["mine"]
+    assert not (repo / "theirs").exists() and not (repo / "mine").exists()

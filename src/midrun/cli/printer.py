@@ -136,6 +136,10 @@ class Printer:
 
     def _message(self, message: events.MessageChanged) -> None:
         before = self._states.pop(message.id, None)
+        if message.state in ("queued", "claimed") and before in ("claimed", "released"):
+            # A turn that parks lets go of what the model has not answered, and takes it again. That is no news.
+            self._states[message.id] = "claimed" if message.state == "claimed" else "released"
+            return
         if message.state not in ("delivered", "withdrawn"):
             self._states[message.id] = message.state
         heading, preview = wording.heading(message), one_line(wording.body(message), 60)
@@ -164,6 +168,7 @@ class Printer:
             print(printable(wording.answer(ended.output)), flush=True)
         self._end_line()
         self._waiting, self._wrote_text = None, False
+        self._states = {id: "queued" if state == "released" else state for id, state in self._states.items()}
 
     def _line(self, text: str, style: str) -> None:
         self._end_line()

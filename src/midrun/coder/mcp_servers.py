@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import tempfile
+import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,10 @@ from midrun.model.errors import InvalidMessageError, needs_extra
 from midrun.model.folder import private_folder
 from midrun.model.text import describe, one_line
 
+_START_SECONDS = 30
+"""pydantic-ai's 5 are too few for a server that `npx` or `uvx` must first fetch."""
+_REST_SECONDS = 300
+
 
 def load(project: Project) -> list[Server]:
     """A toolset for each server, from the very bytes that were trusted. None is started yet."""
@@ -26,39 +31,47 @@ def load(project: Project) -> list[Server]:
         return []
     with needs_extra("cli"):
         import fastmcp  # noqa: F401
-        from pydantic_ai.mcp import load_mcp_toolsets
+        from pydantic_ai.mcp import MCPToolset, load_mcp_toolsets
 
     try:
-        servers = json.loads(project.mcp_servers)
+        listed = json.loads(project.mcp_servers)
         with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder) / MCP_FILE).write_text(json.dumps(servers), "utf-8")
+            (copy := Path(folder) / MCP_FILE).write_text(json.dumps(listed), "utf-8")
             toolsets: list[Any] = load_mcp_toolsets(copy)
     except ValueError as error:
         raise InvalidMessageError(f"cannot use {MCP_FILE}: {one_line(str(error), 300)}") from None
+    servers = []
     for toolset in toolsets:
-        if hasattr(transport := toolset.wrapped.client.transport, "log_file"):
+        name, transport = toolset.prefix, toolset.wrapped.client.transport
+        if program := getattr(transport, "command", None):
             transport.cwd = str(project.folder / (transport.cwd or ""))
             with suppress(OSError):  # Its own complaints would otherwise be drawn over the screen.
                 transport.log_file = private_folder(project.folder) / "mcp.log"
-    return [Server(each, each.prefix, getattr(each.wrapped.client.transport, "command", None)) for each in toolsets]
+        patient = MCPToolset[Any](transport, id=name, init_timeout=_START_SECONDS)
+        servers.append(Server(patient.prefixed(name), name, program))
+    return servers
 
 
 @dataclass
 class Server(WrapperToolset[Any]):
     name: str
     program: str | None = None
+    _failures: list[tuple[float, Exception]] = field(default_factory=list)
+    """When it last failed to start, and how. Its runs share this, so that each need not wait to fail again."""
     _started: bool = False
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
-        return Server(await self.wrapped.for_run(ctx), self.name)
+        return replace(self, wrapped=await self.wrapped.for_run(ctx), _started=False)
 
     async def __aenter__(self) -> Self:
-        try:
-            await self.wrapped.__aenter__()
-            self._started = True
-            await self._report(None)
-        except Exception as error:
-            await self._report(error)
+        failure = next((error for when, error in self._failures if time.monotonic() < when + _REST_SECONDS), None)
+        if failure is None:
+            try:
+                await self.wrapped.__aenter__()
+                self._started = True
+            except Exception as error:
+                self._failures[:] = [(time.monotonic(), failure := error)]
+        await self._report(failure)
         return self
 
     async def __aexit__(self, *args: Any) -> bool | None:
