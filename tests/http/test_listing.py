@@ -7,6 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from midrun import InvalidMessageError, MessageQueue, connect, events
+from midrun.model.header import Header
+from midrun.model.status import Status
 from midrun.queue.message_queue import lease_of
 from midrun.rules import letters
 from midrun.rules import turns as turn_rules
@@ -97,3 +99,12 @@ async def test_the_workers_own_metrics_are_served_while_the_database_is_away(ser
     after, refused = await scraped(http), ("midrun_refusals_total", "store_unavailable")
     assert (before["midrun_store_up",], after["midrun_store_up",]) == (1, 0) and ("midrun_queue_depth",) not in after
     assert after[refused] - before.get(refused, 0) == 1
+
+
+@pytest.mark.parametrize(
+    "usage, cost", [({}, "$0.00"), ({"requests": 2}, "?"), ({"requests": 2, "cost": 1.5}, "$1.50")]
+)
+def test_a_line_has_the_cost_and_no_control_characters(usage, cost):
+    status = asdict(Status.of("s", Header(), 0)) | {"usage": usage, "title": "a\x1b[2J\nb", "condition": "failed"}
+    (line,) = listing.lines([status | {"error": "c\x07\nd"}], 0)
+    assert line.endswith(rf" {cost}  a\x1b[2J b  [c\x07 d]")
