@@ -7,7 +7,7 @@ import sys
 os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
 
-from benchmarks import clocks, commands, library, parked, postgres, teams, terminal
+from benchmarks import branches, clocks, commands, library, parked, postgres, teams, terminal
 
 BENCHMARKS = {
     "overhead": library.overhead,
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "saving": library.saving,
     "parked": parked.parked,
     "teams": teams.latency,
+    "fork": branches.forking,
+    "checkpoint": branches.checkpoint,
     "http": commands.http,
     "command": commands.start_up,
     "terminal": terminal.start_up,

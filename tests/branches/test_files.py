@@ -279,6 +279,22 @@ def test_old_snapshots_and_copies_are_cleaned_up(folder, tmp_path, monkeypatch):
     assert texts(folder) == {"a": "small", "stays": "s"}
 
 
+def test_a_track_from_a_strange_store_writes_and_removes_nothing(folder, tmp_path):
+    put(folder, {"a": "mine"})
+    track = Track.of(folder)
+    base = track.observe(keep=True).snapshot
+    shutil.copytree(track.place, tmp_path / "planted")
+    Path(track.place, "forks").mkdir()
+    up = os.path.relpath(folder, f"{track.place}/forks")
+    escaping = Track(f"{track.place}/forks/{up}", track.place, up)
+    with pytest.raises(FilesError):
+        Track(track.folder, str(tmp_path / "planted")).finish("any")
+    with pytest.raises(FilesError):
+        track.fill(escaping, base)
+    escaping.forget()
+    assert texts(folder) == {"a": "mine"}
+
+
 def test_damaged_snapshots_give_a_clear_error(folder):
     track = Track.of(folder)
     mark = track.observe(keep=True)

@@ -36,6 +36,7 @@ async def session_id(store: str | None, given: str | None, latest: bool) -> str 
     if given:
         raise InvalidMessageError("give --continue or --session, not both")
     async with existing_store(store) as opened:
-        for status in await opened.sessions(1):
+        # A fork that ran in the background is not what the user was working in.
+        for status in sorted(await opened.sessions(100), key=lambda each: each.forked_from is not None):
             return status.lead or status.id
     raise NotFoundError("there is no session to continue here")

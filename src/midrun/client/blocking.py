@@ -12,6 +12,7 @@ from midrun.client import endpoint
 from midrun.client.branches import BlockingBranches
 from midrun.client.clocks import BlockingClocks
 from midrun.client.wire import Cursor, Json, Wire, attachments, segment, sessions_path
+from midrun.model.branches import is_fork_id
 from midrun.model.errors import NotFoundError
 from midrun.model.team import is_teammate_id
 
@@ -169,7 +170,8 @@ def _discover(session: str | None) -> tuple[str, str, str | None]:
     url, token, _ = endpoint.nearest(session is not None)
     if session is not None and url.endswith("/messages"):
         with Client(url, token=token) as listener:
-            if (live := listener.status()["id"]) != session and not is_teammate_id(live, session):
+            live = listener.status()["id"]
+            if live != session and not (is_teammate_id(live, session) or is_fork_id(live, session)):
                 raise NotFoundError(f"the session that listens here is {live}, not {session}")
         return url, token, None if live == session else session
     return url, token, session

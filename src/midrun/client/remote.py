@@ -14,6 +14,7 @@ from midrun.client.clocks import RemoteClocks
 from midrun.client.teams import RemoteTeam
 from midrun.client.tokens import RemoteTokens
 from midrun.client.wire import Cursor, Json, Wire, segment, sessions_path
+from midrun.model.branches import is_fork_id
 from midrun.model.codec import dumps
 from midrun.model.config import Choices, Remember, checked
 from midrun.model.effect import Effect
@@ -67,7 +68,7 @@ class RemoteSessions:
 
     def session(self, id: str) -> RemoteSession:
         checked_session_id(id)
-        if self.only and id != self.only and not is_teammate_id(self.only, id):
+        if self.only and id != self.only and not (is_teammate_id(self.only, id) or is_fork_id(self.only, id)):
             raise NotFoundError(f"the session that listens here is {self.only}, not {id}")
         return RemoteSession(self, id, "" if id == self.only else f"/sessions/{segment(id)}")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
@@ -63,7 +62,7 @@ class Snapshots(AbstractCapability[Any]):
         ref = ctx.workspace.ref
         self._is_local = ref is not None and ref.provider == "local"
         if ref and self._is_local:
-            if not self._track or self._track.folder != os.path.realpath(ref.id):
+            if not (self._track and self._track.serves(ref.id)):
                 self._track = Track.of(ref.id)
             await self._remember(asdict(self._track))
         elif ctx.workspace.attached:

@@ -50,7 +50,7 @@ class Followers:
         return self._the_crew().wanted() if self._ids() else 0
 
     def has(self, session_id: str) -> bool:
-        return session_id.startswith(self._ids())
+        return any(session_id == id or session_id.startswith((f"{id}+", f"{id}.fork-")) for id in self._ids())
 
     def offer(self, session_id: str) -> None:
         if self.has(session_id):

@@ -18,7 +18,7 @@ from midrun.model.branches import FileChange, FileNote
 from midrun.model.errors import FilesError
 from midrun.model.message import new_id
 from midrun.workspace import cleanup, git, patches, plans, restore, scan, trees
-from midrun.workspace.vault import DATABASE, Entry, Vault, open_vault, place_for
+from midrun.workspace.vault import DATABASE, Entry, Vault, is_ours, open_vault, place_for
 
 Who = Literal["agent", "user", "either"]
 
@@ -68,12 +68,15 @@ class Track:
 
     @property
     def is_copy(self) -> bool:
-        return Path(self.folder) == Path(self.place, "forks", self.id)
+        return self.id.isalnum() and Path(self.folder) == Path(self.place, "forks", self.id)
 
     @property
     def is_here(self) -> bool:
         """Whether this machine has the folder and its snapshots."""
-        return Path(self.place, DATABASE).exists() and Path(self.folder).is_dir()
+        return is_ours(Path(self.place)) and Path(self.place, DATABASE).exists() and Path(self.folder).is_dir()
+
+    def serves(self, folder: str) -> bool:
+        return self.folder == os.path.realpath(folder) and is_ours(Path(self.place))
 
     def observe(self, *, worked: bool = False, working: bool = False, keep: bool = False) -> Mark:
         """Snapshot the folder, from within a turn.
@@ -151,6 +154,8 @@ class Track:
     def fill(self, copy: Track, snapshot: str) -> None:
         """Make the copy's folder, with a snapshot's files. If a kill left it half made, it is made anew."""
         folder = Path(copy.folder)
+        if not copy.is_copy or copy.place != self.place:
+            raise FilesError(f"{folder} is no place for a fork's files")
         with self._open() as vault:
             if copy._state(vault):
                 return
@@ -175,7 +180,7 @@ class Track:
 
     def forget(self) -> None:
         """The session is gone. If the folder is a fork's copy, so is that."""
-        if Path(self.place, DATABASE).exists():
+        if is_ours(Path(self.place)) and Path(self.place, DATABASE).exists():
             with open_vault(Path(self.place)) as vault:
                 vault.db.execute("DELETE FROM tracks WHERE id = ?", (self.id,))
                 vault.db.execute("DELETE FROM touched WHERE track = ?", (self.id,))

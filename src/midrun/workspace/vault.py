@@ -41,6 +41,11 @@ def place_for(folder: str) -> Path:
     return home() / hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
 
 
+def is_ours(place: Path) -> bool:
+    """A place comes from a store, which may have come with a repository. It must not choose what is written where."""
+    return place.parent == home() and place.name.isalnum()
+
+
 def id_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -78,6 +83,8 @@ class Vault:
 @contextmanager
 def open_vault(place: Path) -> Iterator[Vault]:
     """The vault, to the exclusion of every other thread and process. What the block writes commits as one."""
+    if not is_ours(place):
+        raise FilesError(f"the snapshots in {place} are another machine's or user's, or XDG_STATE_HOME has changed")
     try:
         place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         place.mkdir(mode=0o700, exist_ok=True)

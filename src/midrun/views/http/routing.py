@@ -17,6 +17,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Send
 
+from midrun.model.branches import is_fork_id
 from midrun.model.codec import dumps
 from midrun.model.errors import NotFoundError
 from midrun.session.api import SessionAPI
@@ -92,8 +93,10 @@ def is_pool(target: object) -> bool:
 def session_of(request: HTTPConnection) -> SessionAPI:
     """The session that a request is about. Its messages only name their attachments."""
     target, id = request.app.state.target, request.path_params.get("session")
-    if id is not None:
-        target = target.session(id, caller_of(request).owner) if is_pool(target) else target.teammate(id)
+    if id is not None and is_pool(target):
+        target = target.session(id, caller_of(request).owner)
+    elif id is not None:
+        target = target._other(id) if is_fork_id(target.id, id) else target.teammate(id)
     session: SessionAPI = target
     return session.without_attachments()
 
