@@ -48,15 +48,21 @@ class _App:
 
     def clear(self) -> None:
         os.write(self._keyboard, b"\x15")
-        while self.read(0.3):
-            pass
+        self.drain(0.3)
+
+    def enter(self, line: str) -> None:
+        os.write(self._keyboard, f"\x15{line}\r".encode())
+
+    def drain(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.read(0.1)
 
     def settle(self) -> None:
         """Wait until it has loaded all that it loads."""
         while True:
-            before, end = sum(self.process.cpu_times()[:2]), time.monotonic() + 1
-            while time.monotonic() < end:
-                self.read(0.1)
+            before = sum(self.process.cpu_times()[:2])
+            self.drain(1)
             if sum(self.process.cpu_times()[:2]) - before < 0.3:
                 return
 
@@ -120,21 +126,31 @@ async def keystroke() -> AsyncIterator[Result]:
 
     def delay(app: _App) -> float:
         delays = []
+        app.clear()
         for key in "абвгдезиклмн":
             start = time.perf_counter()
             app.echo(key, repeat=5)
             delays.append((time.perf_counter() - start) * 1e3)
             time.sleep(0.05)
-        app.clear()
         return statistics.median(delays)
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        _started(*await saved(2_000)) as long,
+        _started(*await saved(5_000)) as long,
         _started(*await saved(20)) as short,
     ):
         for app in (long, short):
             app.echo("ж", repeat=0.05)
             app.settle()
-        work = "Keystroke to screen, 2,000 transcript entries"
-        yield await compare(work, partial(delay, long), "20 entries", partial(delay, short), "ms", 7, at_most=2)
+        work = "Keystroke to screen, 5,000 messages"
+        yield await compare(work, partial(delay, long), "20 messages", partial(delay, short), "ms", 7, at_most=2)
+        for app in (long, short):
+            app.enter("!!while :; do echo tick; sleep 0.02; done & sleep 120; kill $!")
+            app.drain(1)
+        try:
+            work = "Keystroke to screen, 5,000 messages, while output streams"
+            yield await compare(work, partial(delay, long), "20 messages", partial(delay, short), "ms", 7, at_most=2)
+        finally:
+            for app in (long, short):
+                app.enter("\x03")
+                app.drain(1)

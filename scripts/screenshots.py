@@ -41,7 +41,7 @@ async def shoot(target: Path, project: Path) -> None:
             call("edit_file", path="prices.py", old_text=BUG, new_text=FIX),
         ],
         ["Understood. Now the tests.", call("shell", command="make test")],
-        RuntimeError("the provider is overloaded"),
+        RuntimeError("the script has ended"),
     )
     agent = create_deep_agent(model, workspace=project)
     async with terminal(agent, project, size=(88, 28), model="scripted model", listen=True) as t:
@@ -73,6 +73,8 @@ async def shoot(target: Path, project: Path) -> None:
         await t.press("escape")
         (project / "go").touch()
         await picture("error", "The turn failed")
+        await t.enter("/rewind fix the failing")
+        await picture("rewind", "modified  prices.py")
 
 
 if __name__ == "__main__":

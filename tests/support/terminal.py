@@ -45,7 +45,7 @@ class Terminal:
 
     async def shows(self, *texts, but_not=None):
         """Wait until the screen has all of `texts`."""
-        for _ in range(1500):
+        for _ in range(400):
             screen = "\n".join(self.lines)
             if all(text in screen for text in texts) and not (but_not and but_not in screen):
                 return screen
@@ -81,7 +81,7 @@ def attached(sessions, id, base):
 async def _driven(launch, host, size):
     app = TerminalApp(launch, host, Recall(None))
     async with app.run_test(size=size) as pilot:
-        await app.opened.wait()
+        await app.desk.opened.wait()
         yield Terminal(pilot, host)
 
 

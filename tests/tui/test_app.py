@@ -72,8 +72,13 @@ async def test_a_slash_command_runs_and_never_reaches_the_model(busy):
         await t.enter("/help")
         await t.shows("Ctrl+J starts a new line")
         await t.enter("/hlep me")
-        await t.shows("/hlep is no command")
+        await t.shows("/hlep is no command: did you mean /help?")
+        await t.press("up")
         assert t.prompt.text == "/hlep me"
+        await t.press("down")
+        for line in ("/nope", "/then", "/cost"):
+            await t.enter(line)
+        await t.shows("% cached, ")
         assert await finish(t) == []
 
 
@@ -118,6 +123,16 @@ async def test_messages_are_moved_promoted_and_removed_by_key_and_by_mouse(busy)
         await t.click("ccc")
         await t.click("remove")
         assert await finish(t) == ["[steering] ddd", "bbb", "aaa"]
+
+
+@pytest.mark.parametrize(("line", "keys"), [("/then stop", ["tab", "n"]), ("stop", ["ctrl+g"])])
+async def test_one_key_makes_a_waiting_message_an_interrupt(busy, line, keys):
+    async with busy() as t:
+        await t.enter(line)
+        await t.shows("queue: 1")
+        await t.press(*keys)
+        await t.shows("✗ slow", "▶ interrupt", "○ idle")
+        assert t.model.seen[-1] == ["go", "[steering] stop"]
 
 
 async def test_an_edit_that_comes_too_late_says_so_and_keeps_the_text(busy):
@@ -211,16 +226,15 @@ async def test_switching_sessions_keeps_each_queue_with_its_own(busy, sqlite_url
     async with busy(store=sqlite_url, session="a") as t:
         await t.enter("only for a")
         await t.enter("/new")
-        await t.shows("put away with 1 message held", but_not="only for a")
+        await t.shows("Session a runs on", "sessions: go working", but_not="only for a")
         await t.enter("for b")
         await t.shows("done", "○ idle")
         assert t.model.seen[-1] == ["for b"]
         await t.enter("/sessions")
-        await t.shows("(1 message held) go")
+        await t.shows("(working) go")
         await t.press("enter")
-        await t.shows("✗ slow", "held    only for a", "^R resume")
-        await t.press("ctrl+r")
-        await t.shows("○ idle")
+        await t.shows("○ slow", "queued  only for a")
+        await finish(t)
         assert t.model.seen[-1] == ["go", "[steering] only for a"]
 
 

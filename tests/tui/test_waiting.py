@@ -1,6 +1,7 @@
 """Questions, parked approvals, retries, and the app on a session that runs elsewhere."""
 
 import pytest
+from pydantic_ai.exceptions import ModelHTTPError
 
 from midrun import SessionPool, create_app, events
 from midrun.client.connect import connect
@@ -92,3 +93,29 @@ async def test_attached_over_http_it_speaks_as_the_user_and_leaves_the_session_r
         await pool.session("a").wait_idle()
     steer = "[steering] first words @notes.txt\n[attached file: notes.txt]\nremember"
     assert model.seen[-1] == ["ship it", steer] and agent.deployed == ["prod"]
+
+
+async def test_a_wait_for_the_provider_is_shown_and_broken_text_is_taken_back(tmp_path):
+    overloaded = ModelHTTPError(529, "scripted", {"error": {"message": "Overloaded"}}, headers={"retry-after": "300"})
+    broken = Gate(overloaded)
+    model = Script(["Kept.", call("work")], ["Half a paragraph.\n\n" * 300, broken], "Whole.")
+    async with terminal(agent_with(model), tmp_path) as t:
+        await t.enter("go")
+        await t.shows("Half a paragraph.")
+        broken.open()
+        await t.shows("◌ waiting", "trying again in", "Kept.", but_not="Half")
+        await t.enter("/now try at once")
+        await t.shows("Kept.", "Whole.", "○ idle", but_not="trying again")
+
+
+async def test_compact_says_what_it_did(tmp_path):
+    async with terminal(agent_with(Script(then="word " * 2_000)), tmp_path) as t:
+        await t.enter("/compact")
+        await t.shows("nothing to compact")
+        for number in range(6):
+            await t.session.send(f"question {number}")
+            await t.session.wait_idle()
+        before = len(await t.session.history())
+        await t.enter("/compact")
+        await t.shows("· The conversation", but_not="Compacting")
+        assert len(await t.session.history()) < before

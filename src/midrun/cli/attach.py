@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 
 from typer import Exit
 
 from midrun.cli import live, options
-from midrun.cli.tui import check_terminal, run_app
+from midrun.cli.tui import Enter, check_terminal, run_app
+from midrun.coder import settings
 from midrun.views.tui.hosts import AttachedHost
 from midrun.views.tui.launch import Launch
 
@@ -17,21 +19,28 @@ def attach(
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
     session: options.RemoteSession = None,
-    enter: options.Enter = "steer",
+    enter: Enter = None,
 ) -> None:
     """Open the terminal app on a session that runs elsewhere.
 
     What you type is sent as the user's. Quitting leaves the session running.
     """
     check_terminal("watch")
+    chosen = settings.load(Path.cwd())
 
     async def show() -> int:
         async with live.find(url, store, session) as found:
             host = AttachedHost(found.sessions, found.session().id)
-            launch = Launch(None, "", "elsewhere", enter="steer" if enter == "steer" else "follow_up")
+            launch = Launch(
+                None,
+                "",
+                "elsewhere",
+                enter="steer" if (enter or chosen.enter) == "steer" else "follow_up",
+                bell=chosen.bell,
+            )
             code = await run_app(launch, host)
         with suppress(OSError):  # The terminal may be gone.
-            print(f"Left session {host.session.id} as it was.")
+            print(f"Left session {host.home.id} as it was.")
         return code
 
     raise Exit(asyncio.run(show()))

@@ -6,12 +6,12 @@ import asyncio
 import signal
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from midrun import DEFAULT_MAX_PENDING
-from midrun.cli import options, stdin, storage
+from midrun.cli import going_on, options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
 from midrun.model.errors import InvalidMessageError
 from midrun.model.folder import private_folder
@@ -23,6 +23,11 @@ from midrun.views.tui.recall import Recall
 if TYPE_CHECKING:
     from midrun.model.status import Status
 
+Enter = Annotated[
+    Literal["steer", "follow-up"] | None,
+    Option(case_sensitive=False, help="What Enter sends while the agent works. By default, a steer."),
+]
+
 
 def tui(
     prompt: Annotated[list[str] | None, Argument(help="A first task.", show_default=False)] = None,
@@ -32,6 +37,14 @@ def tui(
     deps: options.Deps = None,
     agent_name: options.AgentName = None,
     yes: options.Yes = False,
+    auto: options.Auto = False,
+    allow: options.Allow = None,
+    plan: options.Plan = False,
+    sandbox: options.Sandbox = None,
+    network: options.Network = False,
+    trust: options.Trust = False,
+    thinking: options.Thinking = None,
+    budget: options.Budget = None,
     answer_timeout: options.AnswerTimeout = None,
     listen: options.Listen = False,
     store: options.Store = None,
@@ -39,27 +52,49 @@ def tui(
     latest: options.Continue = False,
     resume: options.Resume = False,
     max_pending: options.MaxPending = DEFAULT_MAX_PENDING,
-    enter: options.Enter = "steer",
+    enter: Enter = None,
 ) -> None:
     """Open the terminal app."""
-    choice = AgentChoice(model, base_url, agent, deps, yes)
+    choice = AgentChoice(
+        model,
+        base_url,
+        agent,
+        deps,
+        yes,
+        thinking=thinking,
+        budget=budget,
+        plan=plan,
+        auto=auto,
+        allow=allow,
+        sandbox=sandbox,
+        network=network,
+        trust=trust,
+        remembered=going_on.remembered(model, store, session, latest),
+    )
     check_terminal("run")
     session_id = asyncio.run(storage.session_id(store, session, latest))
     # A user's module may need the main thread, and a download needs the terminal for its progress bar.
     setup = choice.load() if agent or choice.is_local else None
+    settings, task = choice.project.settings, " ".join(prompt or ()).strip()
+    distrust = None if agent else choice.project.distrust_notice()
     open_app(
         Launch(
             lambda: setup or choice.load(),
             choice.label,
             storage.store_url(store),
             session_id,
-            prompt=" ".join(prompt or ()).strip(),
+            prompt=choice.controls().expanded(task) if task.startswith("/") else task,
             resume=resume,
             listen=listen,
-            enter="steer" if enter == "steer" else "follow_up",
+            enter="steer" if (enter or settings.enter) == "steer" else "follow_up",
             max_pending=max_pending,
             agent_name=choice.name(agent_name, setup),
             answer_timeout=answer_timeout,
+            greeting=f"{distrust} Type /trust to use it." if distrust else "",
+            bell=settings.bell,
+            mode="yes" if yes else None if agent else settings.mode,
+            controls=choice.controls,
+            configure=choice.configure,
         )
     )
 
@@ -70,21 +105,22 @@ def check_terminal(instead: str) -> None:
 
 
 def open_app(launch: Launch) -> None:
-    status, code = asyncio.run(_run(launch))
-    if launch.saves and status.last_event:
-        left = wording.left_over(status)
-        with suppress(OSError):  # The terminal may be gone.
-            print(f"Session saved{f' with {left}' if left else ''}. To reopen it: midrun --session {status.id}")
+    statuses, code = asyncio.run(_run(launch))
+    with suppress(OSError):  # The terminal may be gone.
+        for each in statuses if launch.saves else ():
+            if each.last_event:
+                left = wording.left_over(each)
+                print(f"Session saved{f' with {left}' if left else ''}. To reopen it: midrun --session {each.id}")
     raise Exit(code)
 
 
-async def _run(launch: Launch) -> tuple[Status, int]:
+async def _run(launch: Launch) -> tuple[list[Status], int]:
     host = LocalHost(launch)
     try:
         code = await run_app(launch, host)
     finally:
-        status = await host.close()
-    return status, code
+        statuses = await host.close()
+    return statuses, code
 
 
 async def run_app(launch: Launch, host: Host) -> int:
@@ -101,8 +137,6 @@ async def run_app(launch: Launch, host: Host) -> int:
     try:
         failure = await app.run_async()
     finally:
-        if app.view.panel.editing_id:
-            recall.add(app.editor.draft)
         recall.save(app.view.prompt.text)
     if failure:
         raise failure

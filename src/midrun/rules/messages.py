@@ -93,7 +93,7 @@ async def whole(tx: Transaction, message: QueuedMessage) -> QueuedMessage:
 
 
 async def change(tx: Transaction, message_id: str, changes: Mapping[str, Any], cap: int | None) -> QueuedMessage:
-    """Change any of `content` or `text`, `priority` and `before` at once, or none of them."""
+    """Change any of `content` or `text`, `priority`, `interrupt` and `before` at once, or none of them."""
     old = new = await _changeable(tx, message_id)
     if "content" in changes:
         new = evolve(new, content=changes["content"], attempts=0)
@@ -108,13 +108,17 @@ async def change(tx: Transaction, message_id: str, changes: Mapping[str, Any], c
             if old.speaker == "outside" and old.metadata.get("token") != changes["token"]:
                 new = from_outside(new, changes.get("source", changes["token"]))
             new = evolve(new, metadata=checked_metadata({**new.metadata, "token": changes["token"]}))
-    priority: Priority = changes.get("priority", old.priority)
+    priority: Priority = changes.get("priority", "steering" if changes.get("interrupt") else old.priority)
+    if changes.get("interrupt") and (old.subagent or priority != "steering"):
+        raise InvalidMessageError("only a steer to the agent itself can interrupt")
     if old.subagent and (priority != old.priority or not isinstance(new.content, str)):
         raise InvalidMessageError("a message to a subagent must stay a steer, with text only")
     if priority != old.priority:
         if cap is not None:
             _check_room(tx, priority, cap)
         new = evolve(new, priority=priority, interrupt=False, position=_last_position(tx))
+    if "interrupt" in changes:
+        new = evolve(new, interrupt=bool(changes["interrupt"]))
     if "before" in changes and changes["before"] != old.id:
         before = changes["before"]
         new = evolve(new, position=_last_position(tx) if before is None else await _make_way(tx, new, before))

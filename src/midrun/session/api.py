@@ -27,6 +27,8 @@ class Changes(TypedDict, total=False):
     priority: Priority
     before: str | None
     """The id of the message to go ahead of, or `None` to go last."""
+    interrupt: bool
+    """Whether it ends the model call or running tools now. `True` makes a follow-up a steer."""
     source: str
     """Who outside makes the change. If the user wrote the message, new `text` makes it this source's."""
     token: str

@@ -11,6 +11,7 @@ from midrun.model.setup import Setup
 from midrun.model.status import Status
 from midrun.queue.message_queue import DEFAULT_MAX_PENDING
 from midrun.rules import turns
+from midrun.session.local import LocalSession
 from midrun.session.session import Session
 from midrun.session.sessions import list_sessions
 from midrun.store.base import read_header
@@ -40,6 +41,14 @@ class HostedSession(Session):
     async def sessions(self, limit: int = 100) -> list[Status]:
         """The sessions of its store that changed last."""
         return await list_sessions(self._store, Page(limit))
+
+    def beside(self, id: str) -> LocalSession:
+        """Another session of its store, such as a fork, for as long as this one is open."""
+        return LocalSession(self._home, id)
+
+    async def has_followers(self) -> bool:
+        """Whether it has teammates or forks, which run here only while it is open."""
+        return bool((await self._store.read(self.id, read_header)).followers)
 
     async def put_away(self) -> Status:
         """Close it so that no worker takes it up before someone resumes it. One with no message is removed."""

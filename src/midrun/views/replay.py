@@ -21,6 +21,8 @@ def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
         match part:
             case {"part_kind": "user-prompt", "content": content}:
                 yield _message(f"{REPLAYED}{number}", [content] if isinstance(content, str) else content)
+            case {"part_kind": "compaction"}:
+                yield events.Notice(kind="compacted", text="What came before was compacted. /export has all of it.")
             case {"part_kind": "text", "content": text}:
                 yield events.TextDelta(text=f"{text}\n\n")
             case {"part_kind": "thinking", "content": thought} if thought:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from midrun.model.message import Mode
 
 _COMMAND = re.compile(r"/([a-z][\w-]*|\?|)(?:\s+|$)", re.IGNORECASE)
+_SHELL = re.compile(r"!(!?+)(?![!\[=])\s*(.+)", re.DOTALL)
 _SENDING = ("steer", "then", "now", "to")
 
 
@@ -30,6 +31,19 @@ class Command:
 
     name: str
     argument: str
+
+
+@dataclass(frozen=True)
+class Shell:
+    command: str
+    shared: bool
+    """Whether the model is shown its output."""
+
+
+def shell(line: str) -> Shell | None:
+    """`!command`, or `!!command` for one that the model is not shown. A Markdown image is neither."""
+    found = _SHELL.fullmatch(line.replace("\r\n", "\n").lstrip("\ufeff").rstrip())
+    return Shell(found[2], shared=not found[1]) if found else None
 
 
 def parse(line: str, mode: Mode) -> Say | Command:

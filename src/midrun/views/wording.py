@@ -57,7 +57,14 @@ def waits_for(message: MessageChanged, waiting: Waiting | None, now: float) -> s
 def awaited(waiting: Waiting) -> str:
     """As in `approval of shell: pytest`."""
     words = {"approval": "approval of {}", "question": "an answer to {}", "background": "{} in the background"}
-    return words.get(waiting.on, "{}").format(waiting.summary)
+    return "the provider's wait" if waiting.on == "provider" else words.get(waiting.on, "{}").format(waiting.summary)
+
+
+def outage(waiting: Waiting, now: float) -> str:
+    """A wait for the provider, counting down."""
+    if waiting.until is None:
+        return waiting.summary
+    return f"{waiting.summary.partition('; trying again')[0]}; trying again {due(waiting.until - now)}"
 
 
 def answered(event: QuestionAnswered) -> str:
@@ -77,10 +84,31 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
+def due(seconds: float) -> str:
+    """As in `in 3 h`."""
+    if seconds < 7_200:
+        return f"in {duration(seconds)}" if seconds >= 1 else "now"
+    return f"in {seconds / 3_600:.0f} h" if seconds < 172_800 else f"in {seconds / 86_400:.0f} days"
+
+
 def tokens(usage: Usage) -> str:
     """As in `12.3k in, 85% cached, 410 out`."""
-    cached = f"{usage.cached_tokens / usage.input_tokens:.0%}" if usage.input_tokens else "0%"
-    return f"{_short(usage.input_tokens)} in, {cached} cached, {_short(usage.output_tokens)} out"
+    return f"{_short(usage.input_tokens)} in, {cached(usage)}, {_short(usage.output_tokens)} out"
+
+
+def traffic(usage: Usage) -> str:
+    return f"{_short(usage.input_tokens)} in, {_short(usage.output_tokens)} out"
+
+
+def cached(usage: Usage) -> str:
+    return f"{usage.cached_tokens / (usage.input_tokens or 1):.0%} cached"
+
+
+def state(status: Status) -> str:
+    """As in `working`, `idle` or `1 approval waiting`."""
+    if status.state == "busy" and not (status.approvals or status.questions):
+        return "working"
+    return left_over(status) or ("failed" if status.error else "idle")
 
 
 def left_over(status: Status) -> str:

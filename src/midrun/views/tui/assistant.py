@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -16,69 +15,100 @@ from midrun.model.folder import private_folder
 from midrun.model.labels import split_content
 from midrun.model.message import new_id
 from midrun.model.text import one_line
-from midrun.views.tui.help import COMMANDS
-from midrun.views.tui.screen import MainScreen
+from midrun.views import typed
+from midrun.views.tui.desk import Desk
+from midrun.views.tui.paths import Paths, mention
 
 _HINT_SECONDS = 0.15
+_MENU_ROWS = 6
 _MENTION = re.compile(r"(?<!\S)@((?:\\.|[^\s\\])*)$")
 
 
-class Assistant:
-    def __init__(self, screen: MainScreen, base: Path) -> None:
-        self._screen, self._prompt, self._base = screen, screen.prompt, base
+class _Round(NamedTuple):
+    """Choices that Tab steps through, for as long as the draft is as it left it."""
 
-    def complete(self) -> bool:
+    draft: str
+    choices: list[str]
+    at: int
+
+
+class Assistant:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._prompt, self._base = desk, desk.view.prompt, desk.launch.base
+        self._paths = Paths(self._base)
+        self._round: _Round | None = None
+
+    async def complete(self) -> bool:
         """Complete what is at the cursor, and say whether it is something that can be."""
-        start, choices = self._choices()
-        if start:
-            self._prompt.complete(start, choices)
-        return bool(start)
+        if going := self._going_round():
+            start, choices, at = going.choices[going.at], going.choices, (going.at + 1) % len(going.choices)
+        else:
+            (start, choices), at = await self._choices(), 0
+            if not choices or self._prompt.complete(start, choices):
+                return bool(start)
+        self._prompt.replace_last(start, choices[at])
+        self._round = _Round(self._prompt.text, choices, at) if len(choices) > 1 else None
+        return True
 
     async def hint(self) -> None:
         """Once the typing pauses, show what Tab offers or else what the draft would attach."""
         await asyncio.sleep(_HINT_SECONDS)
-        start, choices = self._choices()
-        if choices and choices != [f"{start} "]:
-            names = (re.sub(r"^@.*/(?=.)", "", choice).strip() for choice in choices[:40])
+        text, going = self._prompt.text, self._going_round()
+        start, choices = (
+            ("", going.choices[going.at + 1 :] + going.choices[: going.at]) if going else await self._choices()
+        )
+        if command := re.fullmatch(r"/([\w-]*)( ?)", text):
+            hint = self._menu(command[1].lower(), bool(command[2]))
+        elif choices and choices != [f"{start} "]:
+            folder = start[1 : start.rfind("/") + 1]
+            names = (choice.removeprefix("@").removeprefix(folder).strip() for choice in choices[:40])
             hint = Text.assemble(("Tab ", "bold"), (one_line("  ".join(names), 200), "dim"))
+        elif typed.shell(text):
+            hint = Text()
         else:
-            content, problems = await asyncio.to_thread(resolve_attachments, self._prompt.text, self._base)
+            content, problems = await asyncio.to_thread(resolve_attachments, text, self._base)
             files = split_content(content)[1]
             lines = [Text(f"+ attached: {one_line(', '.join(files), 200)}", "green")] * bool(files)
             hint = Text("\n").join(lines + [Text(f"✗ {one_line(problem, 200)}", "yellow") for problem in problems])
-        self._screen.draft_hint.show(hint)
+        self._desk.view.draft_hint.show(hint)
 
     async def paste_image(self) -> None:
         if not (paths := await asyncio.to_thread(_from_clipboard, self._base)):
             raise InvalidMessageError("the clipboard has no image that can be read here; drag a file in instead")
         gap = " " * bool(self._prompt.before_cursor[-1:].strip())
-        self._prompt.insert(f"{gap}{' '.join(map(_mention, paths))} ")
+        self._prompt.insert(f"{gap}{' '.join(map(mention, paths))} ")
 
-    def _choices(self) -> tuple[str, list[str]]:
+    def _going_round(self) -> _Round | None:
+        going, prompt = self._round, self._prompt
+        unchanged = going and going.draft == prompt.text and prompt.before_cursor.endswith(going.choices[going.at])
+        return going if unchanged else None
+
+    async def _choices(self) -> tuple[str, list[str]]:
         """What is being typed at the cursor, and how it could go on."""
         line = self._prompt.before_cursor
-        if typed := _MENTION.search(line[-1024:]):
-            return typed[0], _paths(typed[0], self._base)
-        if self._prompt.cursor_location[0] == 0 and re.fullmatch(r"/\w*|/to \S*", line):
-            subagents = [f"/to {id[:8]} " for id in self._screen.mirror.activity.subagents]
-            words = subagents if " " in line else [f"/{name} " for name in COMMANDS]
+        if path := _MENTION.search(line[-1024:]):
+            return path[0], await asyncio.to_thread(self._paths.choices, path[0])
+        if self._prompt.cursor_location[0] == 0 and re.fullmatch(r"/[\w-]*|/to \S*", line):
+            from midrun.views.tui.commands.set_up import every_command
+
+            subagents = [f"/to {id[:8]} " for id in self._desk.view.mirror.activity.subagents]
+            words = subagents if " " in line else [f"/{name} " for name in sorted(every_command(self._desk))]
             return line, [word for word in words if word.startswith(line.lower())]
         return "", []
 
+    def _menu(self, start: str, whole: bool) -> Text:
+        from midrun.views.tui.commands.set_up import every_command
 
-def _mention(path: str) -> str:
-    return "@" + re.sub(r"""([\s'"`\\])""", r"\\\1", path)
-
-
-def _paths(typed: str, base: Path) -> list[str]:
-    """Each `@path` that `typed` could be the start of."""
-    folder, slash, start = re.sub(r"\\(.)", r"\1", typed[1:]).rpartition("/")
-    found = []
-    with suppress(OSError, ValueError), os.scandir(base / os.path.expanduser(folder + slash)) as entries:  # noqa: PTH111
-        for entry in entries:
-            if entry.name.casefold().startswith(start.casefold()) and (start or not entry.name.startswith(".")):
-                found.append(_mention(folder + slash + entry.name) + ("/" if entry.is_dir() else " "))
-    return sorted(found)
+        commands = every_command(self._desk)
+        names = sorted(name for name in commands if (name == start if whole else name.startswith(start)))
+        shown = names[: _MENU_ROWS - 2] if len(names) > _MENU_ROWS else names
+        usages = {f"/{name} {commands[name].arguments}": commands[name].help for name in shown}
+        width = max(map(len, usages), default=0)
+        lines = [Text.assemble(f"{usage:{width}}  ", (help, "dim")) for usage, help in usages.items()]
+        for line in lines:
+            line.truncate(self._desk.view.size.width - 2, overflow="ellipsis")
+        rest = Text(" ".join(f"/{name}" for name in names[len(shown) :]), "dim")
+        return Text("\n").join(lines + [rest] * bool(rest))
 
 
 def _from_clipboard(base: Path) -> list[str]:

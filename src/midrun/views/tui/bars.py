@@ -10,8 +10,12 @@ from rich.text import Text
 from textual import events
 from textual.widgets import Static
 
-from midrun.model.text import one_line
+from midrun.model.config import dollars
+from midrun.model.text import one_line, printable
 from midrun.views import wording
+from midrun.views.tui.entries import PLAN
+from midrun.views.tui.hosts import Host
+from midrun.views.tui.launch import Launch
 from midrun.views.tui.mirror import Mirror
 
 Key = tuple[str, str, str]
@@ -51,30 +55,80 @@ def keys(offered: Iterable[Key], width: int) -> Text:
     return line
 
 
-def status(mirror: Mirror, model: str, loading: bool, where: str, width: int) -> Text:
-    activity, waiting = mirror.activity, mirror.activity.now_waiting
-    if activity.approvals:
-        state = ("? approval", "bold yellow")
-    elif asked := mirror.question:
-        state = (f"? {asked.kind}", "bold yellow")
-    elif mirror.running:
-        since = f" {wording.duration(time.time() - waiting.since)}" if waiting else ""
-        state = (f"● {'background' if waiting and waiting.on == 'background' else 'working'}{since}", "bold yellow")
-    else:
-        state = ("○ loading" if loading else "■ held" if mirror.can_resume else "○ idle", "bold")
-    rest = f" · {wording.tokens(activity.total_usage)} · {where}"
-    room = max(width - len(state[0]) - len(rest) - 3, 8)
-    name = model if len(model) <= room else model.partition(":")[2].rpartition("/")[2] or model
-    return Text.assemble(state, (f" · {one_line(name, room)}{rest}", "dim"))
+def status(mirror: Mirror, launch: Launch, host: Host, width: int) -> Text:
+    """Where there is not room for all of it, what matters least is left out."""
+    usage, config = mirror.activity.total_usage, mirror.activity.configured
+    model = one_line(config.model or launch.model or host.session.id, 200)
+    short = model.partition(":")[2].rpartition("/")[2] if len(model) > width // 4 else ""
+    thinking = f" {config.thinking}" if config.thinking else ""
+    mode = "plan" if config.plan else launch.mode if launch.mode == "yes" else config.mode or launch.mode
+    budget = f" of {dollars(config.budget)}" if config.budget else ""
+    cost = f"{dollars(usage.cost or 0)}{budget}" if usage.cost is not None or (budget and not usage.requests) else ""
+    full = usage.context_tokens / usage.context_window if usage.context_window else None
+    parts = [
+        (0, *_state(mirror, host.loading)),
+        (1, {"plan": "plan mode", "auto": "auto mode", "yes": "--yes"}.get(mode or "", ""), "bold cyan"),
+        (4, one_line(short or model, 28) + thinking, "dim"),
+        (2, cost, "dim"),
+        (7, wording.traffic(usage) if usage.requests else "", "dim"),
+        (5, wording.cached(usage) if usage.requests else "", "dim"),
+        (3, "" if full is None else f"window {full:.0%}", "yellow" if (full or 0) >= 0.8 else "dim"),
+        (8 if host.where.startswith("not") else 6, host.where, "dim"),
+    ]
+    for least in range(8, -1, -1):
+        line = Text.assemble((" · ", "dim")).join(
+            Text.assemble((text, style)) for rank, text, style in parts if text and rank <= least
+        )
+        if line.cell_len <= width:
+            break
+    return line
 
 
-def approval(mirror: Mirror, width: int) -> Text:
+def _state(mirror: Mirror, loading: bool) -> tuple[str, str]:
+    waiting = mirror.activity.now_waiting
+    if mirror.activity.approvals:
+        return "? approval", "bold yellow"
+    if asked := mirror.question:
+        return f"? {asked.kind}", "bold yellow"
+    if not mirror.running:
+        return "○ loading" if loading else "■ held" if mirror.can_resume else "○ idle", "bold"
+    if waiting and waiting.on == "provider":
+        return "◌ waiting", "bold yellow"
+    since = f" {wording.duration(time.time() - waiting.since)}" if waiting else ""
+    return f"● {'background' if waiting and waiting.on == 'background' else 'working'}{since}", "bold yellow"
+
+
+def provider(mirror: Mirror) -> Text:
+    waiting = mirror.activity.now_waiting
+    if not (mirror.running and waiting and waiting.on == "provider"):
+        return Text()
+    return Text.assemble((f"◌ {one_line(wording.outage(waiting, time.time()), 300)}", "yellow"))
+
+
+def approval(mirror: Mirror, has_reason: bool, width: int) -> Text:
     if not (asked := mirror.approval):
         return Text()
     others = f" (1 of {len(mirror.activity.approvals)})" * (len(mirror.activity.approvals) > 1)
-    answers = keys([("^Y", "allow", "app.answer(True)"), ("^N", "refuse", "app.answer(False)")], width)
-    summary = one_line(asked.summary, max(width - len(others) - 32, 8))
-    return Text.assemble((f"? Allow {summary}?{others}", "bold yellow"), "  ", answers)
+    summary = one_line(asked.summary, max(width - len(others) - 10, 8))
+    ask, yes, no = f"Allow {summary}", "once" if asked.rules else "allow", "refuse"
+    if asked.tool == PLAN:
+        ask, yes, no = "Carry out this plan", "go ahead", "keep planning"
+    elif asked.tool == "budget" and not asked.call_id:
+        ask, yes, no = "Go on past the budget", "go on", "stop"
+    offered = [("^Y", yes, "app.allow('once')"), ("^N", no + " with your text" * has_reason, "app.refuse")]
+    lines = [Text.assemble((f"? {ask}?{others}", "bold yellow"))]
+    if asked.rules:
+        offered[1:1] = [("^S", "this session", "app.allow('session')")]
+        offered.append(("/yes always", "in this folder", "app.allow('always')"))
+        # All that would be allowed is shown, however many lines it takes.
+        lines.append(Text.assemble((printable(f"  from then on it would allow {', '.join(asked.rules)}"), "dim")))
+    lines.insert(1, Text("  ") + keys(offered, width - 2))
+    return Text("\n").join(lines)
+
+
+def outputs(count: int) -> Text:
+    text = f"+ your next message has the output of {wording.count(count, 'command')}"
+    return Text.assemble((text, "green")) if count else Text()
 
 
 def question(mirror: Mirror, part: int, answering: bool) -> Text:

@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from midrun.model.errors import MessageStateError, NotFoundError
 from midrun.model.events import MessageChanged
 from midrun.model.labels import split_content
 from midrun.model.message import PENDING, Content, queued_source
 from midrun.views.tui.hosts import Host
-from midrun.views.tui.screen import MainScreen
+
+if TYPE_CHECKING:
+    from midrun.views.tui.screen import MainScreen
+
+SHELL_OUTPUT = "shell-output.txt"
+"""The name of the attachment that has the output of `!commands`."""
 
 
 class Editor:
-    def __init__(self, screen: MainScreen, host: Host, attach: Callable[[str], Awaitable[Content]]) -> None:
+    def __init__(self, screen: MainScreen, host: Host) -> None:
         self.draft = ""
         """What the input held before the edit began."""
         self._screen = screen
         self._panel, self._prompt = screen.panel, screen.prompt
         self._host = host
-        self._attach = attach
 
     async def begin(self) -> None:
         message = await self._host.session.queue.get(self._chosen().id)
         if message.state not in PENDING:
             raise MessageStateError(f"too late to change that message: it is {message.state}")
-        if self._panel.editing_id:
-            self._prompt.recall.add(self._prompt.text)
-        else:
+        self._prompt.recall.add(self._prompt.text)
+        if not self._panel.editing_id:
             self.draft = self._prompt.text
         self._panel.editing_id = message.id
         self._prompt.show(split_content(message.content)[0])
         self._screen.set_focus(self._prompt)
 
-    async def save(self) -> None:
+    async def save(self, attach: Callable[[str], Awaitable[Content]]) -> None:
         session, text = self._host.session, self._prompt.text
         try:
             old = await session.queue.get(self._panel.editing_id or "")
             # Most of an outside message is still its sender's text, so the paths in it stay closed.
-            if queued_source(old) or old.subagent:
+            if queued_source(old) or old.subagent or SHELL_OUTPUT in split_content(old.content)[1]:
                 await session.change(old.id, text=text)
             else:
-                await session.queue.edit(old.id, await self._attach(text))
+                await session.queue.edit(old.id, await attach(text))
         except (MessageStateError, NotFoundError):
             self._panel.editing_id = None
             self._prompt.recall.add(self.draft)
@@ -76,6 +80,17 @@ class Editor:
         await self._host.session.queue.set_priority(
             chosen.id, "steering" if chosen.priority == "follow_up" else "follow_up"
         )
+
+    async def hurry(self) -> None:
+        await self._host.session.change(self._chosen().id, interrupt=True)
+
+    async def hurry_steers(self) -> None:
+        """Make the last waiting steer an interrupt, which takes the earlier ones in with it."""
+        rows = self._panel.rows
+        steers = [row for row in rows if (row.priority, row.state, row.subagent) == ("steering", "queued", None)]
+        if not steers:
+            raise MessageStateError("no steer is waiting. For a follow-up, Tab chooses it and n sends it now")
+        await self._host.session.change(steers[-1].id, interrupt=True)
 
     def _chosen(self) -> MessageChanged:
         if chosen := self._panel.chosen:

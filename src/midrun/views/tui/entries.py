@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,18 @@ from rich.padding import Padding
 from rich.text import Text
 
 from midrun.model import events
-from midrun.model.text import clip, printable
+from midrun.model.text import clip, one_line, printable
 from midrun.model.tool_text import EVENT_CHARS
 from midrun.views import wording
 
+PLAN = "exit_plan_mode"
+
 _FOLDED_CHARS = 200
-_DIFFED = ("old_text", "new_text", "content")
-_DIFF_STYLES = {"+": "green", "-": "red"}
+_DIFFED = ("old_text", "new_text", "content", "replacements")
+_FAILED = re.compile(r"^exit code -?[1-9]\d*\s*\Z", re.MULTILINE)
+_ESCAPES = re.compile(r"\x1b\[[\d;]*[mK]")
+"""Colours and cleared lines, which many programs print even into a pipe. Any other escape is spelled out."""
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Entry(ABC):
@@ -61,11 +67,28 @@ class Answer(Entry):
     is_markdown: bool = True
 
     def render(self) -> RenderableType:
-        if not self.is_markdown:
-            return Text(printable(self.text))
-        from midrun.views.tui.markdown import SafeMarkdown
+        return _markdown(self.text) if self.is_markdown else Text(printable(self.text.removesuffix("\n")))
 
-        return SafeMarkdown(printable(self.text))
+
+@dataclass(eq=False)
+class Thought(Entry):
+    text: str = ""
+
+    def render(self) -> RenderableType:
+        if self.unfolded:
+            return Group(Text("∴ thinking", "dim italic"), _indented(Text(printable(self.text.strip()), "dim italic")))
+        latest = one_line(self.text[-400:].strip().rpartition("\n")[2], 400)
+        return Text(f"∴ thinking (^O): {latest}", "dim italic", no_wrap=True, overflow="ellipsis")
+
+
+@dataclass(eq=False)
+class Report(Entry):
+    """Plain lines, among which a diff is coloured. None is folded."""
+
+    lines: list[str]
+
+    def render(self) -> RenderableType:
+        return Text("\n").join(Text(printable(line), _DIFF_STYLES.get(line[:1], "")) for line in self.lines)
 
 
 @dataclass(eq=False)
@@ -74,6 +97,7 @@ class ToolCall(Entry):
     output: str = ""
     ok: bool | None = None
     """`None` while it runs."""
+    diff: str | None = None
     asked: events.ApprovalRequested | None = None
     """Until it is answered, nothing that it asks for is folded or cut."""
 
@@ -81,42 +105,69 @@ class ToolCall(Entry):
         self.output = (self.output + text)[-EVENT_CHARS:]
 
     def render(self) -> RenderableType:
-        mark, style = {None: ("○", "yellow"), True: ("●", "cyan"), False: ("✗", "red")}[self.ok]
-        owner = f"subagent {self.started.subagent[:8]} · " if self.started.subagent else ""
-        head = Text.assemble((f"{mark} ", style), (printable(owner), "dim"), (printable(self.started.summary), "bold"))
+        started = self.started
+        owner = f"subagent {started.subagent[:8]} · " if started.subagent else ""
         if self.asked:
-            head = Text(printable(f"? {owner}{self.asked.tool} needs approval"), "bold yellow")
-            return Group(head, _block(_in_full(self.asked.args), 0, unfolded=True))
-        diff = _diff(self.started.args) if self.ok is not False else []
-        output = [(line, "dim") for line in self.output.splitlines() if line.strip() or self.unfolded]
-        if self.ok is None:
-            output = output if self.unfolded else output[-3:]
-        body = _block(diff, 12, self.unfolded) if diff else _block(output, 3, self.unfolded)
-        return Padding.indent(Group(head, body), 2 if owner else 0)
+            return _asking(self.asked, owner)
+        failed = self.ok is False or _FAILED.search(self.output[-40:])
+        mark, style = ("○", "yellow") if self.ok is None else ("✗", "red") if failed else ("●", "cyan")
+        summary = "plan" if started.tool == PLAN else started.summary
+        head = Text.assemble((f"{mark} ", style), (printable(owner), "dim"), (printable(summary), "bold"))
+        diff = [] if failed else _unified(self.diff) if self.diff else _diff(started.args)
+        lines = _ESCAPES.sub("", self.output).split("\n")
+        output = [(line.rstrip("\r").rpartition("\r")[2], "dim") for line in lines if line.strip() or self.unfolded]
+        if diff:
+            body = _block(diff, 12, self.unfolded)
+        elif self.ok is None:
+            body = _block(output if self.unfolded else output[-3:], 3, self.unfolded)
+        else:
+            body = _block(output, 3, self.unfolded, from_end=bool(failed) or "command" in started.args)
+        if started.tool == PLAN:
+            body = Group(_indented(_markdown(str(started.args.get("summary", "")))), body)
+        return _indented(Group(head, body)) if owner else Group(head, body)
 
 
-def _in_full(args: dict[str, Any]) -> list[tuple[str, str]]:
-    diff = _diff(args)
-    rest = {name: value for name, value in args.items() if not diff or name not in _DIFFED}
-    return [
-        (line, "") for name, value in rest.items() for line in f"{name}: {wording.answer(value)}".split("\n")
-    ] + diff
+def _asking(asked: events.ApprovalRequested, owner: str) -> RenderableType:
+    why = [(asked.why, "yellow")] if asked.why else []
+    if asked.tool == PLAN:
+        return Group(Text("? The plan", "bold yellow"), _indented(_markdown(str(asked.args.get("summary", "")))))
+    diff = _unified(asked.diff) if asked.diff else _diff(asked.args)
+    rest = {name: value for name, value in asked.args.items() if not diff or name not in _DIFFED}
+    args = [(line, "") for name, value in rest.items() for line in f"{name}: {wording.answer(value)}".split("\n")]
+    head = Text(printable(f"? {owner}{asked.tool} needs approval"), "bold yellow")
+    return Group(head, _block(why + args + diff, 0, unfolded=True))
+
+
+def _markdown(text: str) -> RenderableType:
+    from midrun.views.tui.markdown import SafeMarkdown
+
+    return SafeMarkdown(printable(text))
 
 
 def _diff(args: dict[str, Any]) -> list[tuple[str, str]]:
-    """The change that a call to write or edit a file asks for."""
+    """The change that a call asks for, where its tool has given no diff of its own."""
     old, new = args.get("old_text", ""), args.get("new_text", args.get("content"))
     if "path" not in args or not isinstance(old, str) or not isinstance(new, str):
         return []
-    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[3:]
-    return [(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+    return _unified("\n".join(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="")))
 
 
-def _block(lines: list[tuple[str, str]], room: int, unfolded: bool, width: int = _FOLDED_CHARS) -> RenderableType:
+def _unified(diff: str) -> list[tuple[str, str]]:
+    lines = diff.replace("\r\n", "\n").removesuffix("\n").split("\n") if diff else []
+    named = len(lines) > 2 and lines[0].startswith("--- ") and lines[1].startswith("+++ ")
+    return [(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines[2 * named :]]
+
+
+def _block(
+    lines: list[tuple[str, str]], room: int, unfolded: bool, width: int = _FOLDED_CHARS, *, from_end: bool = False
+) -> RenderableType:
     hidden = 0 if unfolded or len(lines) <= room + 1 else len(lines) - room
-    shown = [
-        Text(printable(line if unfolded else clip(line, width)), style) for line, style in lines[: len(lines) - hidden]
-    ]
+    kept = lines[hidden:] if from_end else lines[: len(lines) - hidden]
+    shown = [Text(printable(line if unfolded else clip(line, width)), style) for line, style in kept]
     if hidden:
-        shown.append(Text(f"… {hidden} more lines (^O)", "dim italic"))
-    return Padding.indent(Text("\n").join(shown), 2) if shown else Group()
+        shown.insert(0 if from_end else len(shown), Text(f"… {hidden} more lines (^O)", "dim italic"))
+    return _indented(Text("\n").join(shown)) if shown else Group()
+
+
+def _indented(content: RenderableType) -> RenderableType:
+    return Padding(content, (0, 0, 0, 2))  # `Padding.indent` measures a tab as no width, and so wraps early.

@@ -4,49 +4,80 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
 
 from midrun.model.attachments import Resolved, resolve_attachments
 from midrun.model.message import new_id
 from midrun.model.setup import Setup
 from midrun.model.status import Status
+from midrun.model.tasks import uninterrupted
 from midrun.session.api import SessionAPI, SessionsAPI
 from midrun.session.hosted import HostedSession
 from midrun.views.tui.launch import Launch
 
 
-class Host(Protocol):
-    """Holds one session at a time."""
+class Host(ABC):
+    """Holds one session at a time, and shows that or one of its teammates or forks."""
+
+    visiting: str | None = None
+    """The name of the teammate or fork on screen."""
+    _visited: SessionAPI | None = None
 
     @property
-    def session(self) -> SessionAPI: ...
+    def session(self) -> SessionAPI:
+        """The one on screen."""
+        return self._visited or self.home
+
+    def visit(self, name: str, session: SessionAPI | None) -> None:
+        self.visiting, self._visited = (name, session.without_attachments()) if session else (None, None)
 
     @property
+    @abstractmethod
+    def home(self) -> SessionAPI:
+        """The one that it holds."""
+
+    @property
+    @abstractmethod
     def loading(self) -> bool: ...
 
     @property
+    @abstractmethod
     def where(self) -> str:
         """For the status line."""
 
+    @abstractmethod
     async def open(self) -> None: ...
 
+    @abstractmethod
     async def load_agent(self) -> None: ...
 
+    @abstractmethod
     def with_files(self, text: str, base: Path) -> Resolved:
         """Typed text, with those of the files it names that can be sent to the session."""
 
-    async def sessions(self, limit: int) -> list[Status]: ...
+    @abstractmethod
+    def beside(self, id: str) -> SessionAPI:
+        """Another session, without opening it here."""
 
+    @abstractmethod
+    async def sessions(self, limit: int) -> list[Status]:
+        """Those that changed last, without teammates."""
+
+    @abstractmethod
     async def switch(self, session_id: str | None) -> Status | None:
-        """Open another session, or a new one. It returns the status of the present one, if that was put away."""
+        """Open another session, or a new one. It returns the status of the present one, if that runs here."""
+
+    @abstractmethod
+    async def running_on(self) -> list[Status]:
+        """The sessions that were switched away from while they had work. One is let go when it has none left."""
 
 
-class LocalHost:
-    """Runs the session here. It takes messages at once, and runs them when the agent has loaded."""
+class LocalHost(Host):
+    """Runs sessions here. It takes messages at once, and runs them when the agent has loaded."""
 
     def __init__(self, launch: Launch) -> None:
         self.url: str | None = None
@@ -54,9 +85,11 @@ class LocalHost:
         self._launch = launch
         self._listener = AsyncExitStack()
         self._hosted = self._host(launch.session)
+        self._away: dict[str, HostedSession] = {}
+        self._switching = asyncio.Lock()
 
     @property
-    def session(self) -> SessionAPI:
+    def home(self) -> SessionAPI:
         return self._hosted.without_attachments()
 
     @property
@@ -68,7 +101,7 @@ class LocalHost:
         return "listening" if self.url else "not listening"
 
     async def open(self) -> None:
-        await _take(self._hosted)
+        await self._take(self._hosted)
         await self._listen()
 
     async def load_agent(self) -> None:
@@ -86,23 +119,59 @@ class LocalHost:
     def with_files(self, text: str, base: Path) -> Resolved:
         return resolve_attachments(text, base)
 
+    def beside(self, id: str) -> SessionAPI:
+        return self._hosted.beside(id).without_attachments()
+
     async def sessions(self, limit: int) -> list[Status]:
-        return await self._hosted.sessions(limit)
+        return _listed(await self._hosted.sessions(limit))
 
-    async def switch(self, session_id: str | None) -> Status:
-        other = self._host(session_id)
-        await _take(other)  # If it cannot be opened, the present one stays.
-        left = await self.close()
-        self._hosted = other
-        await self._listen()  # At a new address, so that a bridge cannot write into the wrong conversation.
-        return left
+    async def switch(self, session_id: str | None) -> Status | None:
+        async with self._switching:
+            if session_id == self._hosted.id:
+                self.visit("", None)
+                return None
+            if not (other := self._away.pop(session_id or "", None)):
+                await self._take(other := self._host(session_id))  # If it cannot be opened, the present one stays.
+            left, self._hosted = self._hosted, other
+            self.visit("", None)
+            self._away[left.id] = left
+            status = await self._let_go_if_done(left)
+            await self._listener.aclose()
+            await self._listen()  # At a new address, so that a bridge cannot write into the wrong conversation.
+            return status
 
-    async def close(self) -> Status:
+    async def running_on(self) -> list[Status]:
+        async def look() -> list[Status]:
+            async with self._switching:
+                return [await self._let_go_if_done(session) for session in list(self._away.values())]
+
+        return await uninterrupted(look()) if self._away else []
+
+    async def close(self) -> list[Status]:
+        """Put every session away, and return their statuses, the present one's last."""
         try:
-            return await self._hosted.put_away()
+            async with self._switching:
+                sessions = [*self._away.values(), self._hosted]
+                return list(await asyncio.gather(*(session.put_away() for session in sessions)))
         finally:
             self.url = None
             await self._listener.aclose()
+
+    async def _let_go_if_done(self, session: HostedSession) -> Status:
+        status = await session.status()
+        if status.state == "busy" or status.owed or await session.has_followers():
+            return status
+        return await self._away.pop(session.id).put_away()
+
+    async def _take(self, session: HostedSession) -> None:
+        await session.__aenter__()
+        try:
+            await session.check_runs_here()
+            if self._launch.configure:
+                await self._launch.configure(session)
+        except BaseException:
+            await session.close()
+            raise
 
     def _host(self, id: str | None) -> HostedSession:
         launch = self._launch
@@ -124,24 +193,19 @@ class LocalHost:
             self.url = await self._listener.enter_async_context(server.listening(self._hosted, self._launch.base))
 
 
-async def _take(session: HostedSession) -> None:
-    await session.__aenter__()
-    try:
-        await session.check_runs_here()
-    except BaseException:
-        await session.close()
-        raise
-
-
-class AttachedHost:
+class AttachedHost(Host):
     """Shows a session that runs elsewhere. Leaving it changes nothing."""
 
     loading = False
     where = "attached"
 
     def __init__(self, sessions: SessionsAPI, id: str) -> None:
-        self.session = sessions.session(id).without_attachments()
         self._sessions = sessions
+        self._home = self.beside(id)
+
+    @property
+    def home(self) -> SessionAPI:
+        return self._home
 
     async def open(self) -> None:
         pass
@@ -158,8 +222,19 @@ class AttachedHost:
         problems += [f"could not attach {item.url}: save it as a file" for item in content if hasattr(item, "url")]
         return Resolved([text, *files] if files else text, problems)
 
+    def beside(self, id: str) -> SessionAPI:
+        return self._sessions.session(id).without_attachments()
+
     async def sessions(self, limit: int) -> list[Status]:
-        return await self._sessions.sessions(limit)
+        return _listed(await self._sessions.sessions(limit))
 
     async def switch(self, session_id: str | None) -> None:
-        self.session = self._sessions.session(session_id or new_id()[:8]).without_attachments()
+        self._home = self.beside(session_id or new_id()[:8])
+        self.visit("", None)
+
+    async def running_on(self) -> list[Status]:
+        return []
+
+
+def _listed(sessions: list[Status]) -> list[Status]:
+    return [status for status in sessions if not status.lead]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from midrun import DEFAULT_MAX_PENDING
 from midrun.model.setup import Setup
+
+if TYPE_CHECKING:
+    from midrun.session.api import SessionAPI
+    from midrun.views.controls import Controls
 
 
 @dataclass
@@ -28,6 +32,12 @@ class Launch:
     answer_timeout: float | None = None
     greeting: str = ""
     base: Path = field(default_factory=Path.cwd)
+    bell: bool = True
+    mode: str | None = None
+    """The permission mode that holds until a session chooses one, for the status line."""
+    controls: Callable[[], Controls] | None = None
+    configure: Callable[[SessionAPI], Awaitable[object]] | None = None
+    """Gives the command's options to each session that is opened here."""
 
     @property
     def saves(self) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from midrun.model import events
 from midrun.model.tool_text import clipped
 from midrun.views import wording
-from midrun.views.tui.entries import Answer, Landing, Note, ToolCall
+from midrun.views.tui.entries import Answer, Landing, Note, Thought, ToolCall
 from midrun.views.tui.transcript import Transcript
 
 _SPLIT_CHARS = 2_000
@@ -24,12 +25,28 @@ class Narrator:
         self._landings: dict[str, Landing] = {}
         self._tools: dict[str, ToolCall] = {}
         self._approvals: dict[str, ToolCall] = {}
+        self._streamed = 0
+        """How much text has come as it was written. No more than that can be discarded."""
+
+    def replay(self, earlier: Iterable[events.Event]) -> None:
+        for event in earlier:
+            self.tell(event)
+            if isinstance(event, events.TextDelta):
+                self.last_answer = event.text.strip()
+        self._streamed = 0
 
     def tell(self, event: events.Event) -> None:
         add, changed = self._transcript.add, self._transcript.changed
         match event:
             case events.TextDelta():
                 self._text(event.text)
+                self._streamed += len(event.text)
+            case events.TextDiscarded():
+                self._discard(min(event.chars, self._streamed))
+            case events.ThinkingDelta():
+                self._think(event.text)
+            case events.Notice() | events.TeamChanged():
+                add(Note(f"· {event.text}"))
             case events.MessageChanged():
                 self._message(event)
             case events.ToolStarted() if event.call_id not in self._tools:  # A parked call starts again.
@@ -38,7 +55,7 @@ class Narrator:
                 tool.add_progress(event.text)
                 changed(tool)
             case events.ToolEnded() if tool := self._tools.pop(event.call_id, None):
-                tool.ok, tool.output = event.ok, event.output
+                tool.ok, tool.output, tool.diff = event.ok, event.output, event.diff
                 changed(tool)
             case events.ApprovalRequested():
                 self._ask(event)
@@ -47,7 +64,8 @@ class Narrator:
                 if tool not in self._tools.values():
                     tool.ok = bool(event.approved)
                 changed(tool)
-                self._show_next_approval()
+                self._transcript.follow()
+                self.show_next_approval()
             case events.QuestionAnswered():
                 add(Note(wording.answered(event), "green" if event.answered else "yellow"))
             case events.EffectFailed():
@@ -71,11 +89,12 @@ class Narrator:
         tool = tool or ToolCall(events.ToolStarted(call_id=asked.id, tool=asked.tool, summary=asked.summary))
         tool.asked, self._approvals[asked.id] = asked, tool
         self._transcript.move_to_end(tool)
-        self._show_next_approval()
+        self.show_next_approval()
 
-    def _show_next_approval(self) -> None:
+    def show_next_approval(self) -> None:
         if tool := next(iter(self._approvals.values()), None):
             self._transcript.move_to_end(tool)
+            self._transcript.reveal(tool)
 
     def _message(self, message: events.MessageChanged) -> None:
         if landing := self._landings.pop(message.id, None):
@@ -102,9 +121,23 @@ class Narrator:
             if not cut:
                 answer.is_markdown = rest.spaced = False
                 cut = answer.text.rfind("\n", 0, _SPLIT_CHARS) + 1 or _SPLIT_CHARS
-            answer.text, rest.text = answer.text[:cut].removesuffix("\n"), answer.text[cut:]
+            answer.text, rest.text = answer.text[:cut], answer.text[cut:]
             self._transcript.add(answer := rest)
         self._transcript.changed(answer)
+
+    def _discard(self, chars: int) -> None:
+        self._streamed -= chars
+        for entry in self._transcript.entries[::-1]:
+            if chars > 0 and isinstance(entry, Answer):
+                entry.text, chars = entry.text[:-chars], chars - len(entry.text)
+                (self._transcript.changed if entry.text else self._transcript.drop)(entry)
+
+    def _think(self, text: str) -> None:
+        entries = self._transcript.entries
+        if not (entries and isinstance(thought := entries[-1], Thought)):
+            self._transcript.add(thought := Thought())
+        thought.text += text
+        self._transcript.changed(thought)
 
     def _turn_ended(self, ended: events.TurnEnded) -> None:
         self.end_tools()

@@ -19,6 +19,8 @@ from midrun.views.tui.recall import Recall
 for _sequence in ("\x1b\r", "\x8d"):
     cast(dict[str, Any], ANSI_SEQUENCES_KEYS)[_sequence] = (SimpleNamespace(value="alt+enter"),)
 
+_SAVE_SECONDS = 0.2
+
 
 class Prompt(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -30,7 +32,9 @@ class Prompt(TextArea):
         Binding("ctrl+c", "app.stop"),
         Binding("ctrl+d", "delete_or_quit"),
         Binding("ctrl+v", "app.paste_image"),
-        Binding("ctrl+y", "app.answer(True)"),
+        Binding("ctrl+x", "app.command('editor')"),
+        Binding("ctrl+y", "app.allow('once')"),
+        Binding("shift+tab", "app.command('plan')"),
         Binding("pageup", "app.page(-1)"),
         Binding("pagedown", "app.page(1)"),
     ]
@@ -39,9 +43,24 @@ class Prompt(TextArea):
         super().__init__(printable(recall.draft), highlight_cursor_line=False)
         self.cursor_blink = False
         self.recall = recall
+        self._save_due = False
 
     def on_mount(self) -> None:
         self.move_cursor(self.document.end)
+
+    def on_text_area_changed(self) -> None:
+        if not self._save_due:
+            self._save_due = True
+            self.set_timer(_SAVE_SECONDS, self._save)
+
+    def _save(self) -> None:
+        self._save_due = False
+        self.recall.save(self.text)
+
+    def take(self) -> None:
+        """Empty it. Up brings the text back."""
+        self.recall.add(self.text)
+        self.show("")
 
     def show(self, text: str) -> None:
         self.load_text(printable(text))
@@ -52,11 +71,16 @@ class Prompt(TextArea):
         row, column = self.cursor_location
         return self.document.get_line(row)[:column]
 
-    def complete(self, typed: str, choices: list[str]) -> None:
-        """Replace `typed`, which ends at the cursor, with as much as all `choices` agree on."""
-        if len(common := os.path.commonprefix(choices).removesuffix("\\")) >= len(typed):  # noqa: RUF071
-            row, column = self.cursor_location
-            self.replace(printable(common), (row, column - len(typed)), (row, column), maintain_selection_offset=False)
+    def complete(self, typed: str, choices: list[str]) -> bool:
+        """Extend `typed`, which ends at the cursor, by as much as all `choices` agree on, and say whether they did."""
+        common = os.path.commonprefix(choices).removesuffix("\\")  # noqa: RUF071
+        if agreed := len(common) > len(typed) and common.casefold().startswith(typed.casefold()):
+            self.replace_last(typed, common)
+        return agreed
+
+    def replace_last(self, typed: str, text: str) -> None:
+        row, column = self.cursor_location
+        self.replace(printable(text), (row, column - len(typed)), (row, column), maintain_selection_offset=False)
 
     async def on_key(self, event: events.Key) -> None:
         # Textual runs a binding only after its key has bubbled up, by when later keys of a burst have been typed.

@@ -28,6 +28,7 @@ class QueuePanel(Bar, can_focus=True):
         Binding("shift+up,K,left_square_bracket", "app.move(-1)"),
         Binding("shift+down,J,right_square_bracket", "app.move(1)"),
         Binding("p", "app.promote"),
+        Binding("n,ctrl+g", "app.hurry"),
         Binding("escape,tab", "app.to_prompt"),
     ]
 
@@ -56,7 +57,8 @@ class QueuePanel(Bar, can_focus=True):
             ("[", "up", "app.move(-1)"),
             ("]", "down", "app.move(1)"),
             ("p", "make steer" if chosen.priority == "follow_up" else "make follow-up", "app.promote"),
-            *back,
+            ("n", "now", "app.hurry"),
+            *reversed(back),
         ]
 
     def follow(self, mirror: Mirror) -> None:

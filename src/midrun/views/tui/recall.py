@@ -1,12 +1,14 @@
-"""What was typed before, and the unsent draft. Both outlive the app."""
+"""What was typed before, and the unsent draft. Both outlive the app, even one that is killed."""
 
 from __future__ import annotations
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
 _KEPT = 500
+_DRAFT = "draft.txt"
 
 
 class Recall:
@@ -17,14 +19,18 @@ class Recall:
         self._path = path
         self._lines: list[str] = []
         self._back = 0
+        self._added = False
         if path:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 saved = json.loads(path.read_bytes())
                 self._lines, self.draft = list(map(str, saved["history"])), str(saved["draft"])
+            with suppress(OSError, ValueError):
+                self.draft = path.with_name(_DRAFT).read_text(encoding="utf-8")
 
     def add(self, line: str) -> None:
         if line.strip():
             self._lines = [*(old for old in self._lines if old != line), line][-_KEPT:]
+            self._added = True
         self._back = 0
 
     def step(self, direction: int, shown: str) -> str | None:
@@ -37,6 +43,16 @@ class Recall:
         return self._lines[-self._back] if self._back else self.draft
 
     def save(self, draft: str) -> None:
+        """The draft has a file of its own, so that typing does not write all the earlier lines again."""
         if self._path:
             with suppress(OSError):
-                self._path.write_text(json.dumps({"history": self._lines, "draft": draft}))
+                if self._added:
+                    _replace(self._path, json.dumps({"history": self._lines, "draft": ""}))
+                    self._added = False
+                _replace(self._path.with_name(_DRAFT), draft)
+
+
+def _replace(path: Path, text: str) -> None:
+    new = path.with_suffix(f".{os.getpid()}")
+    new.write_text(text, encoding="utf-8")
+    new.replace(path)

@@ -13,10 +13,13 @@ from textual.screen import Screen
 from midrun.model import events
 from midrun.model.errors import MidrunError, StoreError, UnreachableError
 from midrun.model.text import printable
-from midrun.views import questions, wording
+from midrun.views import questions, typed, wording
 from midrun.views.replay import replay
 from midrun.views.tui import bars
 from midrun.views.tui.bars import Bar, Key
+from midrun.views.tui.bell import Bell
+from midrun.views.tui.company import Company
+from midrun.views.tui.editing import Editor
 from midrun.views.tui.entries import Note
 from midrun.views.tui.hosts import Host
 from midrun.views.tui.launch import Launch
@@ -37,7 +40,7 @@ class MainScreen(Screen[None]):
         overflow: hidden;
         Transcript { height: 1fr; margin: 0 1; }
         Bar { height: auto; padding: 0 1; display: none; text-wrap: nowrap; text-overflow: ellipsis; }
-        Bar.wraps { text-wrap: wrap; max-height: 3; }
+        Bar.wraps { text-wrap: wrap; max-height: 7; }
         QueuePanel { border-top: solid ansi_bright_black; border-title-color: ansi_default; }
         QueuePanel:focus { border-top: heavy ansi_cyan; }
         Prompt { height: auto; max-height: 8; padding: 0 1; border: round ansi_bright_black; scrollbar-size: 1 1; }
@@ -54,19 +57,40 @@ class MainScreen(Screen[None]):
         self.transcript, self.panel, self.prompt = Transcript(), QueuePanel(), Prompt(recall)
         self.narrator = Narrator(self.transcript)
         self.notice, self.draft_hint = Bar(classes="wraps"), Bar(classes="wraps")
-        self._subagents, self._approval, self._status, self._keys = Bar(), Bar(), Bar(), Bar()
-        self._question = Bar()
+        self._subagents, self._question, self._status, self._keys = Bar(), Bar(), Bar(), Bar()
+        self._approval, self._provider, self._outputs = Bar(classes="wraps"), Bar(classes="wraps"), Bar()
+        self.editor = Editor(self, host)
+        self.bell = Bell(lambda: self.app.bell(), launch.bell)
+        self.company = Company(host, self.bell, self.redraw)
+        self.outputs: list[str] = []
+        """Of the `!commands` since the last message, which will take them along."""
+        self.shell_runs = False
         self.form = questions.Form()
         self.answering = False
         """Whether Enter answers the question on screen. A draft that was begun before it came does not."""
         self._asked: tuple[str, int] | None = None
+        self._refusing: str | None = None
+        """The approval that was on screen when the draft was begun."""
+        self._warned: set[str] = set()
         self._launch = launch
         self._host = host
+        self._title = ""
         self._redraw_due = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self._subagents, self.panel, self._approval, self._question, self.notice)
-        yield from (self.prompt, self.draft_hint, self._status, self._keys)
+        yield from (self.transcript, self.company, self._subagents, self.panel, self._provider, self._approval)
+        yield from (self._question, self.notice, self.prompt, self._outputs, self.draft_hint, self._status, self._keys)
+
+    @property
+    def is_plain(self) -> bool:
+        return typed.is_plain(self.prompt.text) and not typed.shell(self.prompt.text)
+
+    @property
+    def reason(self) -> str:
+        """The draft, if it was typed at the approval on screen."""
+        asked = self.mirror.approval
+        fits = asked and asked.id == self._refusing and not self.panel.editing_id and self.is_plain
+        return self.prompt.text.strip() if fits else ""
 
     def on_mount(self) -> None:
         self._redraw()
@@ -82,18 +106,29 @@ class MainScreen(Screen[None]):
         self.redraw()
 
     def on_text_area_changed(self) -> None:
-        if self._asked:
+        if self._asked or self.mirror.approval or self._title or self.prompt.text.startswith("!"):
             self.redraw()
 
     def say(self, text: str, style: str = "yellow") -> None:
         """Show a line above the input until the next action."""
         self.notice.show(Text.assemble((printable(text), style)))
 
+    def unsay(self, text: str) -> None:
+        if str(self.notice.content) == text:
+            self.say("")
+
+    def warn(self, text: str) -> None:
+        """Put something about the set-up in the transcript, unless it has been said."""
+        if not any(text in said or said in text for said in self._warned):
+            self._warned.add(text)
+            self.transcript.add(Note(text, "yellow"))
+
     async def follow(self) -> None:
         """Show the host's session from its start, and keep up with it."""
         self.workers.cancel_group(self, "follow")
         after = await self._load()
         self.run_worker(self._keep_up(after), group="follow")
+        self.company.follow()
 
     async def _load(self) -> int:
         snapshot = await self._host.session.snapshot()
@@ -101,8 +136,7 @@ class MainScreen(Screen[None]):
         self.mirror, self.narrator = Mirror(status, snapshot.messages), Narrator(self.transcript)
         self._asked = None
         self.transcript.clear()
-        for event in replay(snapshot.history):
-            self.narrator.tell(event)
+        self.narrator.replay(replay(snapshot.history))
         if not self.mirror.running:
             self.narrator.end_tools()
         for approval in status.approvals:
@@ -132,15 +166,28 @@ class MainScreen(Screen[None]):
                 return
 
     async def _listen(self, after: int) -> bool:
-        """Show events until they end, and say whether that was because some were missed."""
+        """Show events until they end, and say whether that was because the session must be read afresh."""
         async with aclosing(self._host.session.events(after)) as listener:
             async for event in listener:
                 if isinstance(event, events.Gap):
                     return True
+                if isinstance(event, events.Rewound | events.Merged) and event.conversation:
+                    self.company.hear(event)
+                    return True
                 self.mirror.apply(event)
                 self.narrator.tell(event)
+                self.bell.hear(event)
+                self.company.hear(event)
+                if isinstance(event, events.Configured):
+                    self._warn_of(event)
                 self.redraw()
         return False
+
+    def _warn_of(self, config: events.Configured) -> None:
+        for problem in config.problems.values():
+            self.warn(problem)
+        if config.sandbox and config.sandbox.startswith("no sandbox"):
+            self.warn(f"There is {config.sandbox}.")
 
     def redraw(self) -> None:
         if not self._redraw_due:  # Once for a whole burst of events.
@@ -154,16 +201,32 @@ class MainScreen(Screen[None]):
         if self.focused is not self.prompt and not self.panel.rows:
             self.set_focus(self.prompt)
         self._subagents.show(bars.subagents(mirror))
-        self._approval.show(bars.approval(mirror, width))
+        if not self.prompt.text:
+            self._refusing = mirror.approval.id if mirror.approval else None
+        self._approval.show(bars.approval(mirror, bool(self.reason), width))
+        self._provider.show(bars.provider(mirror))
+        self._outputs.show(bars.outputs(len(self.outputs)))
+        self.company.draw()
         self._show_question()
-        name = self._launch.model or self._host.session.id
-        self._status.show(bars.status(mirror, name, self._host.loading, self._host.where, width))
+        self._status.show(bars.status(mirror, self._launch, self._host, width))
         self._keys.show(bars.keys(self._offered_keys(), width))
-        title = "editing a queued message" if self.panel.editing_id else None
-        if self.prompt.border_title != title:
-            self.prompt.border_title = title
-        invitation = "Type to redirect it" if mirror.busy else "Type a task, or /help"
-        self.prompt.placeholder = "Type your answer" if self.answering else invitation
+        if self._title != (title := self._prompt_title()):
+            self._title, self.prompt.border_title = title, Text(title) if title else None
+        self.prompt.placeholder = self._invitation()
+
+    def _prompt_title(self) -> str:
+        if self.panel.editing_id:
+            return "editing a queued message"
+        if shell := typed.shell(self.prompt.text):
+            return f"shell command; the model {'will' if shell.shared else 'will not'} see its output"
+        return f"to {printable(self._host.visiting)}" if self._host.visiting else ""
+
+    def _invitation(self) -> str:
+        if self.answering:
+            return "Type your answer"
+        if self.mirror.approval:
+            return "Type what to do instead, and Ctrl+N refuses with it"
+        return "Type to redirect it" if self.mirror.busy else "Type a task, or /help"
 
     def _show_question(self) -> None:
         asked = self.mirror.question
@@ -184,17 +247,30 @@ class MainScreen(Screen[None]):
         if self.panel.editing_id:
             yield from (("Enter", "save", "app.enter"), ("Esc", "leave it as it was", "app.cancel"))
             return
-        if self.mirror.can_resume:
-            yield "^R", "resume", "app.resume"
+        if self.shell_runs:
+            yield "Esc", "end your command", "app.cancel"
+            return
+        if self.outputs and not self.mirror.busy:
+            yield "Esc", "leave the output out", "app.cancel"
+        if self.mirror.can_resume or self.company.team_is_held:
+            yield "^R", "resume", "app.command('resume')"
+        if self.company.companions:
+            yield "^P", "switch", "app.look_in"
         if self.mirror.failed:
-            yield "/retry", "try again", "app.retry"
+            yield "/retry", "try again", "app.command('retry')"
         queue = [("Tab", "queue", "app.choose_next")] * bool(self.panel.rows)
         if not self.mirror.busy:
             yield from (("Enter", "send", "app.enter"), *queue, ("^J", "new line", "app.new_line"))
-            yield from (("↑", "recall", "app.recall"), ("/help", "keys", "app.help"), ("^Q", "quit", "app.quit"))
+            yield from (
+                ("↑", "recall", "app.recall"),
+                ("/help", "keys", "app.command('help')"),
+                ("^Q", "quit", "app.quit"),
+            )
             return
         if self.answering:
             yield from (("Enter", "answer", "app.enter"), ("^T", "steer", "app.send('steer')"))
+        elif self.mirror.approval:
+            yield "Enter", "queue it for after your answer", "app.enter"
         elif self._launch.enter == "steer":
             yield from (("Enter", "steer", "app.enter"), ("Alt+Enter", "then", "app.send('follow_up')"))
         else:

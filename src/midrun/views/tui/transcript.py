@@ -25,6 +25,7 @@ class Transcript(Widget):
         self._unfolded = False
         self._top: Place | None = None
         """The first line on screen, or `None` to follow the end."""
+        self._revealed: Entry | None = None
         self._laid_out: dict[Entry, list[Strip]] = {}
         self._view: list[Place] | None = None
 
@@ -36,8 +37,7 @@ class Transcript(Widget):
         self.changed(entry)
 
     def move_to_end(self, entry: Entry) -> None:
-        if entry in self.entries:
-            self.entries.remove(entry)
+        self.drop(entry)
         self.add(entry)
 
     def changed(self, entry: Entry | None = None) -> None:
@@ -49,7 +49,7 @@ class Transcript(Widget):
         self._redraw()
 
     def clear(self) -> None:
-        self.entries, self._top = [], None
+        self.entries, self._top, self._revealed = [], None, None
         self.changed()
 
     def toggle_folds(self) -> None:
@@ -58,13 +58,28 @@ class Transcript(Widget):
             entry.unfolded = self._unfolded
         self.changed()
 
+    def drop(self, entry: Entry) -> None:
+        if entry in self.entries:
+            self.entries.remove(entry)
+            if self._top and self._top[0] >= len(self.entries):
+                self._top = None
+            self._redraw()
+
     def follow(self) -> None:
-        self._top = None
+        self.reveal(None)
+
+    def reveal(self, entry: Entry | None) -> None:
+        """Go to the end, but no further than keeps the start of `entry` on screen, for as long as it is the last."""
+        self._top, self._revealed = None, entry
         self._redraw()
+
+    def page(self, direction: int) -> None:
+        self.scroll_lines(direction * max(self.size.height - 2, 1))
 
     def scroll_lines(self, lines: int) -> None:
         if not (view := self._places()):
             return
+        self._top, self._revealed = self._first(), None
         if lines < 0:
             above = self._walk(view[0], -1, 1 - lines)
             self._top = above[-1] if len(above) > 1 else self._top
@@ -90,7 +105,7 @@ class Transcript(Widget):
 
     def render_line(self, y: int) -> Strip:
         view, width = self._places(), self.size.width
-        if self._top is not None and y == self.size.height - 1:
+        if view and self._first() is not None and y == self.size.height - 1:
             strip = Strip(_CONSOLE.render_str("↓ more below (PgDn)", style="reverse").render(_CONSOLE))
         else:
             strip = self._lines(view[y][0])[view[y][1]] if y < len(view) else Strip([])
@@ -100,15 +115,21 @@ class Transcript(Widget):
         self._view = None
         self.refresh()
 
+    def _first(self) -> Place | None:
+        last = len(self.entries) - 1
+        if self._top is None and self.entries[last] is self._revealed and len(self._lines(last)) > self.size.height:
+            return last, 0
+        return self._top
+
     def _places(self) -> list[Place]:
         if self._view is None:
             height, last = self.size.height, len(self.entries) - 1
             if not self.entries or not self.size.width:
                 return []
-            if self._top is None:
+            if (first := self._first()) is None:
                 self._view = self._walk((last, len(self._lines(last)) - 1), -1, height)[::-1]
             else:
-                self._view = self._walk(self._top, 1, height)
+                self._view = self._walk(first, 1, height)
             shown = {self.entries[index] for index, _ in self._view}
             self._laid_out = {entry: lines for entry, lines in self._laid_out.items() if entry in shown}
         return self._view

@@ -92,6 +92,8 @@ class MessageChange(Body):
     text: str = ""
     """Replaces the text and keeps the attachments."""
     priority: Priority = "steering"
+    interrupt: bool = False
+    """True makes it a steer that ends the model call or running tools now."""
     before: str | None = None
     """The id of the message to go ahead of, or null to go last."""
     source: str = Field(default=_SOURCE, max_length=1024)
@@ -161,8 +163,8 @@ async def get(session: SessionAPI, id: str, query: Annotated[WaitQuery, Query()]
 @router.patch("/messages/{id}", "control", Message)
 async def change(session: SessionAPI, id: str, body: MessageChange, caller: Caller) -> dict[str, Any]:
     """Edit or move a waiting message, or change its priority."""
-    if not (changes := body.model_dump(include={"text", "priority", "before"}, exclude_unset=True)):
-        raise InvalidMessageError("give at least one of text, priority and before")
+    if not (changes := body.model_dump(include={"text", "priority", "interrupt", "before"}, exclude_unset=True)):
+        raise InvalidMessageError("give at least one of text, priority, interrupt and before")
     if (source := caller.source(_source(body), body.speaker)) is not None:
         changes["source"] = source
     if caller is not OPERATOR:

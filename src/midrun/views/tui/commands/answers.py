@@ -1,0 +1,49 @@
+"""Commands that answer the approval or the question on screen."""
+
+from __future__ import annotations
+
+from midrun.model.config import Remember
+from midrun.model.errors import InvalidMessageError
+from midrun.model.events import ApprovalRequested
+from midrun.views.tui.desk import Desk
+
+_REMEMBER: dict[str, Remember | None] = {"": None, "once": None, "session": "session", "always": "always"}
+
+
+async def do_yes(desk: Desk, argument: str) -> None:
+    asked = _approval(desk)
+    if argument.lower() not in _REMEMBER:
+        raise InvalidMessageError("use /yes, /yes session or /yes always")
+    if (remember := _REMEMBER[argument.lower()]) and not asked.rules:
+        raise InvalidMessageError("no rule can cover this call, so it can be allowed only once")
+    await desk.session.approve(asked.id, True, remember=remember)
+    if remember:
+        span = "in this session" if remember == "session" else "in this folder"
+        desk.view.say(f"Allowed from now on {span}: {', '.join(asked.rules)}. /permissions takes it back.", "green")
+
+
+async def do_no(desk: Desk, argument: str) -> None:
+    await desk.session.approve(_approval(desk).id, False, reason=argument or None)
+
+
+async def do_reply(desk: Desk, argument: str) -> None:
+    if not (asked := desk.view.mirror.question):
+        raise InvalidMessageError("no question is waiting")
+    await desk.view.form.answer(desk.session, asked, argument)
+
+
+async def answer_with_draft(desk: Desk) -> None:
+    await do_reply(desk, desk.view.prompt.text.strip())
+    desk.view.prompt.take()
+
+
+async def refuse_with_draft(desk: Desk) -> None:
+    await do_no(desk, reason := desk.view.reason)
+    if reason:
+        desk.view.prompt.take()
+
+
+def _approval(desk: Desk) -> ApprovalRequested:
+    if not (asked := desk.view.mirror.approval):
+        raise InvalidMessageError("no approval is waiting")
+    return asked
