@@ -1,18 +1,15 @@
 import json
-import shutil
 import subprocess
-import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import httpx2
 import pytest
 from aiohttp.test_utils import RawTestServer
-from filelock import FileLock
 
 from midrun import SessionPool, create_app
 from midrun.cli.bridges import Bridges
 from midrun.views.http.server import serving
+from tests.support.node import installed
 
 PACKAGES = ["emulate@0.12.2", "commander@14.0.3", "picocolors@1.1.1", "yaml@2.9.1"]
 """The emulator of Slack's and GitHub's APIs, and all that it depends on."""
@@ -55,25 +52,11 @@ def no_real_service(monkeypatch):
         monkeypatch.setenv(name, "no URL was given")
 
 
-@pytest.fixture(scope="session")
-def emulator_folder():
-    if not shutil.which("npm"):
-        pytest.skip("needs Node and npm")
-    folder = Path(sys.prefix) / "emulator"
-    folder.mkdir(exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (done := folder / " ".join(PACKAGES)).exists():
-            options = ["--no-package-lock", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts"]
-            subprocess.run(["npm", "install", "--prefix", folder, *options, *PACKAGES], check=True)
-            done.touch()
-    return folder
-
-
 @pytest.fixture
-def emulator(emulator_folder):
+def emulator():
     """The URL of each service."""
     command = ["node", "--input-type=module", "-e", START, json.dumps(SEED)]
-    with subprocess.Popen(command, cwd=emulator_folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
+    with subprocess.Popen(command, cwd=installed(*PACKAGES), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
         try:
             yield json.loads(node.stdout.readline())
         finally:
