@@ -23,5 +23,10 @@ def shown_page(found: list[Status], limit: int) -> dict[str, Any]:
 
 
 def shown_snapshot(snapshot: Snapshot) -> dict[str, Any]:
-    messages = list(map(shown, snapshot.messages))
-    return {"status": asdict(snapshot.status), "messages": messages, "history": snapshot.history}
+    return {
+        "status": asdict(snapshot.status),
+        "messages": list(map(shown, snapshot.messages)),
+        "history": snapshot.history,
+        "earlier": snapshot.earlier,
+        "unsaved": [event.to_json() for event in snapshot.unsaved],
+    }

@@ -1,0 +1,73 @@
+"""A stored conversation as the page shows it: events, with each message's mark and the places of its files."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from midrun.model.errors import NotFoundError
+from midrun.views.replay import replay
+
+Json = dict[str, Any]
+
+_LABEL = re.compile(r"\[(?:(steering)(?: - multiple messages| via (\S+))?|(?:(follow-up) )?via (\S+))\][ \n]")
+_TEXT_FILE = re.compile(r"(?:^|\n)\[attached file: ([^\n]*)\]\n")
+
+
+def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
+    """`first` is the index of `history`'s first message in the whole conversation."""
+    for index, message in enumerate(history, first):
+        numbered = 0
+        for part in message["parts"]:
+            files = [
+                {"name": file.get("identifier") or "file", "type": file["media_type"], "at": f"{index}/{number}"}
+                for number, file in enumerate(_binaries(part), numbered)
+            ]
+            numbered += len(files)
+            if part["part_kind"] == "user-prompt":
+                yield _said(part["content"]) | {"files": files}
+            elif part["part_kind"] == "file":
+                yield {"type": "file", "files": files}
+            else:
+                for event in replay([message | {"parts": [part]}]):
+                    yield event.to_json() | ({"files": files} if files else {})
+
+
+def file_of(history: list[Json], number: int) -> bytes:
+    """One of the files of those messages, as `entries` counts them."""
+    files = list(_binaries([message["parts"] for message in history]))
+    if number >= len(files):
+        raise NotFoundError("the conversation has no such file")
+    return base64.urlsafe_b64decode(files[number]["data"])
+
+
+def _said(content: str | list[Any]) -> Json:
+    """A user's turn, with the label that the model read turned back into a mark."""
+    items = [content] if isinstance(content, str) else content
+    objects = [item for item in items if isinstance(item, dict)]
+    text = "\n".join(filter(None, (item if isinstance(item, str) else item.get("content") for item in items)))
+    marked = objects[0].get("metadata") if objects else None
+    label = _LABEL.match(text)
+    steers, follows, source = (label[1], label[3], label[2] or label[4]) if label else (None, None, None)
+    text = text[label.end() :] if label else text
+    text, *texts = _TEXT_FILE.split(text.replace("\n  ", "\n") if source else text)
+    return {
+        "type": "said",
+        "ids": marked.get("midrun_ids", []) if isinstance(marked, dict) else [],
+        "kind": "steer" if steers else "follow-up" if follows else "opening",
+        "source": source,
+        "text": text,
+        "texts": [{"name": name, "text": body} for name, body in zip(texts[::2], texts[1::2], strict=True)],
+        "links": [item["url"] for item in objects if "url" in item],
+    }
+
+
+def _binaries(data: object) -> Iterator[Json]:
+    match data:
+        case {"kind": "binary", "data": str(), "media_type": str()} if isinstance(data, dict):
+            yield data
+        case dict() | list():
+            for child in data.values() if isinstance(data, dict) else data:
+                yield from _binaries(child)
