@@ -163,6 +163,25 @@ async def test_a_snapshot_and_the_events_after_it_leave_no_gap(open_session):
     assert [event.turn for event in seen if isinstance(event, events.TurnEnded)] == [1, 2]
 
 
+async def test_a_snapshot_has_half_a_reply_and_pages_back(open_sessions):
+    model = Script("first", ["Saved. ", call("work")], ["Half ", rest := Gate("a reply")])
+    session = (await open_sessions(agent_with(model))).session("a")
+    await session.wait_answer((await session.send("one")).id)
+    sent = await session.send("two")
+    await first(session, events.TextDelta, text="Half ")
+    whole = await session.snapshot()
+    assert [event.text for event in whole.unsaved if isinstance(event, events.TextDelta)] == ["Half "]
+    assert (len(whole.history), whole.earlier, whole.unsaved[-1].seq) == (5, 0, whole.status.last_event)
+    for last, before, start, end in [(2, None, 3, 5), (2, 3, 1, 3), (2, 1, 0, 1), (9, 9, 0, 5), (0, None, 5, 5)]:
+        page = await session.snapshot(last, before)
+        assert (page.earlier, page.history) == (start, whole.history[start:end])
+    with pytest.raises(InvalidMessageError):
+        await session.snapshot(-1)
+    rest.open()
+    await session.wait_answer(sent.id)
+    assert (await session.snapshot()).unsaved == []
+
+
 async def test_sessions_are_listed_kept_apart_and_deleted(open_sessions):
     sessions = await open_sessions(agent_with(Script(call("slow")), {"slow": (tool := Gate())}))
     await sessions.session("a").send("for a")

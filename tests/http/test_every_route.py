@@ -15,7 +15,7 @@ SCOPES = {
     "any": "GET /about, GET /me",
     "read": """GET ~/messages, GET ~/messages/{id}, GET ~/events, GET ~/status, GET ~/history, GET ~/snapshot,
         GET ~/outbox, GET ~/checkpoints, GET ~/forks, GET ~/team, GET ~/monitors, GET ~/schedules, GET /sessions,
-        GET /metrics""",
+        GET /metrics, GET ~/transcript, GET ~/transcript/{index}/{number}""",
     "send": "POST ~/messages, POST ~/schedules",
     "control": """PATCH ~/messages/{id}, PUT ~/messages/{id}, DELETE ~/messages/{id}, POST ~/cancel, POST ~/stop,
         POST ~/resume, POST ~/retry, POST ~/compact, POST ~/rewind, POST ~/fork, POST ~/merge, DELETE ~/team,

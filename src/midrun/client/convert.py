@@ -51,7 +51,8 @@ def messages(data: Json) -> list[QueuedMessage]:
 
 
 def snapshot(data: Json) -> Snapshot:
-    return record(Snapshot, data, status=status(data["status"]), messages=messages(data))
+    unsaved = list(map(events.Event.from_json, data.get("unsaved", ())))
+    return record(Snapshot, data, status=status(data["status"]), messages=messages(data), unsaved=unsaved)
 
 
 def content_fields(content: Content) -> Json:

@@ -188,8 +188,10 @@ class RemoteSession(RemoteBranches, RemoteTeam, RemoteClocks):
     async def status(self) -> Status:
         return convert.status(await self._call("GET", "/status"))
 
-    async def snapshot(self) -> Snapshot:
-        return convert.snapshot(await self._call("GET", "/snapshot"))
+    async def snapshot(self, last: int | None = None, before: int | None = None, attachments: bool = False) -> Snapshot:
+        given = {"last": last, "before": before, "attachments": attachments or None}
+        query = "&".join(f"{name}={value}" for name, value in given.items() if value is not None)
+        return convert.snapshot(await self._call("GET", f"/snapshot?{query}"))
 
     async def history(self, full: bool = False) -> list[ModelMessage]:
         from pydantic_ai.messages import ModelMessagesTypeAdapter

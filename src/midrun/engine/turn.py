@@ -230,6 +230,7 @@ class Turn(Feed):
                 version = tx.header.history_version
                 if then:
                     await then(tx)
+                tx.update(saved_event=tx.header.last_event)
                 return version, delivered
 
             if (saved := await self.transact(write)) is None:

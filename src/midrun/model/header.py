@@ -72,6 +72,8 @@ class Header(Activity):
     """Whether someone has asked for the conversation to be compacted, which a worker does between turns."""
 
     history_version: int = 0
+    saved_event: int = 0
+    """The last event from before the running turn began, or last saved its history."""
     last_node: int = 0
     last_link: int = 0
     uses: Mapping[str, int] = EMPTY

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from midrun.model.activity import Activity
-from midrun.model.events import ApprovalRequested, Configured, QuestionAsked, SubagentChanged, Usage, Waiting
+from midrun.model.events import ApprovalRequested, Configured, Event, QuestionAsked, SubagentChanged, Usage, Waiting
 from midrun.model.header import Header
 from midrun.model.listing import Condition, cursor
 from midrun.model.message import QueuedMessage
@@ -111,3 +111,7 @@ class Snapshot:
     """Those that are queued, held or claimed, without the bytes of their attachments."""
     history: list[dict[str, Any]]
     """The conversation as pydantic-ai JSON data, without the bytes of large attachments."""
+    earlier: int = 0
+    """How many of the conversation's messages come before `history`."""
+    unsaved: list[Event] = field(default_factory=list)
+    """The events since the running turn last saved its history, such as the text of a reply that is under way."""

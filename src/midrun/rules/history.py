@@ -83,6 +83,20 @@ async def read(tx: Transaction, full: bool = False, attachments: bool = True) ->
     return await bodies(tx, await (everything(tx) if full else view(tx)), attachments=attachments)
 
 
+async def part_of_view(tx: Transaction, last: int | None, before: int | None) -> tuple[int, list[Ref]]:
+    """The `last` of the view's first `before` nodes, and the index of the first. It reads none of the others."""
+    listed = await spans(tx)
+    length = sum(high - low + 1 for _, low, high in listed)
+    end = length if before is None else min(before, length)
+    start = 0 if last is None else max(end - last, 0)
+    refs: list[Ref] = []
+    passed = 0
+    for line, low, high in listed:
+        refs += [(line, number) for number in range(low, high + 1)[max(start - passed, 0) : max(end - passed, 0)]]
+        passed += high - low + 1
+    return start, refs
+
+
 async def everything(tx: Transaction) -> list[Ref]:
     """Every message, once, in the form and order in which it first came."""
     found: dict[Ref, None] = {}

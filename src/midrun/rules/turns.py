@@ -67,6 +67,7 @@ async def begin(tx: Transaction, leave_when_idle: bool) -> Begun | None:
         batches = await messages.claim(tx, opening) if opening else []
     else:
         tx.update(turn=header.turn + 1, running=True, error=None, takeovers=0, stopped=0)
+        tx.update(saved_event=header.last_event)
         tx.emit(events.TurnStarted(turn=header.turn))
         batches = await messages.claim_opening(tx, opening)
         tx.update(opening=batches[0][0].priority, opener=batches[0][0].id)
@@ -181,6 +182,16 @@ async def outcome_of(tx: Transaction, message_id: str) -> tuple[QueuedMessage, e
             if turn == message.turn:
                 return message, events.TurnEnded.of(codec.load_data(body, tx.session)), header
     return message, None, header
+
+
+async def unsaved(tx: Transaction) -> list[tuple[int, str]]:
+    """The running turn's events since it last saved, as far as they are kept."""
+    found: list[tuple[int, str]] = []
+    after = tx.header.running and tx.header.saved_event
+    while 0 < after < tx.header.last_event and (page := await tx.page("events", after)):
+        found += page
+        after = page[-1][0]
+    return found
 
 
 def _hold(tx: Transaction, waiting: list[QueuedMessage], error: str | None) -> list[QueuedMessage]:

@@ -169,8 +169,14 @@ class SessionAPI(BranchesAPI, TeamAPI, ClocksAPI, Protocol):
 
     async def status(self) -> Status: ...
 
-    async def snapshot(self) -> Snapshot:
-        """The status, the unsettled messages and the conversation, all at one moment."""
+    async def snapshot(self, last: int | None = None, before: int | None = None, attachments: bool = False) -> Snapshot:
+        """The status, the unsettled messages and the conversation, all at one moment.
+
+        Args:
+            last: Give only this many of the conversation's messages, in a time that does not grow with the rest.
+            before: Give only those before this index. Pass a snapshot's `earlier` to page back.
+            attachments: Keep the bytes of the history's large attachments.
+        """
 
     async def history(self, full: bool = False) -> list[ModelMessage]:
         """The conversation as last saved: what the model is given next or, if `full`, all that it was ever given."""

@@ -219,12 +219,19 @@ class LocalSession(LocalBranches, LocalTeam, LocalClocks, SessionAPI):
     async def status(self) -> Status:
         return Status.of(self.id, await self._store.read(self.id, read_header))
 
-    async def snapshot(self) -> Snapshot:
-        async def look(tx: Transaction) -> tuple[Header, list[QueuedMessage], list[str]]:
-            return tx.header, await messages.select(tx, [*PENDING, "claimed"]), await history.read(tx, False, False)
+    async def snapshot(self, last: int | None = None, before: int | None = None, attachments: bool = False) -> Snapshot:
+        if min(last or 0, before or 0) < 0:
+            raise InvalidMessageError("last and before cannot be negative")
 
-        header, waiting, bodies = await self._store.read(self.id, look)
-        return Snapshot(Status.of(self.id, header), waiting, codec.load_data(f"[{','.join(bodies)}]", self.id))
+        async def look(tx: Transaction) -> tuple[Header, list[QueuedMessage], int, list[str], list[tuple[int, str]]]:
+            earlier, refs = await history.part_of_view(tx, last, before)
+            bodies = await history.bodies(tx, refs, attachments=attachments)
+            return tx.header, await messages.select(tx, [*PENDING, "claimed"]), earlier, bodies, await turns.unsaved(tx)
+
+        header, waiting, earlier, bodies, entries = await self._store.read(self.id, look)
+        conversation = codec.load_data(f"[{','.join(bodies)}]", self.id)
+        unsaved = [Event.from_json(codec.load_data(body, self.id) | {"seq": seq}) for seq, body in entries]
+        return Snapshot(Status.of(self.id, header), waiting, conversation, earlier, unsaved)
 
     async def history(self, full: bool = False) -> list[ModelMessage]:
         from midrun.engine.transcript import decode
