@@ -69,12 +69,12 @@ class Bridges:
             key = standard_key(needed_secret(variable, "a signing secret, from openssl rand -base64 32"), variable)
             self._add(Webhooks(self.pool, urls, key, notify or ()))
 
-    def add_mappings(self, folder: Path) -> None:
-        project = Project(folder)
+    def add_mappings(self, folder: Path, trust: bool = False) -> None:
+        project = Project(folder, trust=trust)
         if not project.trusted and b"webhooks" in (settings.read(folder / settings.PROJECT_FILE) or b""):
             print(
                 f"The webhooks in {settings.PROJECT_FILE} are not served: {folder} is not trusted as it is now. "
-                f"Trust it with /trust in midrun, or move them to {settings.user_file()}.",
+                f"Run `midrun trust` there, pass --trust, or move them to {settings.user_file()}.",
                 file=sys.stderr,
             )
         if table := project.settings.webhooks:
