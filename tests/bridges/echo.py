@@ -1,15 +1,22 @@
 """An agent for `midrun serve --agent`. It answers with each tag that it was sent since its last answer."""
 
+import asyncio
 import re
 
 from pydantic_ai.messages import ModelResponse
 
-from tests.support.scripted import Script, agent_with, user_texts
+from tests.bridges.support import asking_agent
+from tests.support.scripted import Script, call, user_texts
 
 
-def respond(messages):
-    answered = max((index for index, each in enumerate(messages) if isinstance(each, ModelResponse)), default=-1)
-    return " ".join(sorted({*re.findall(r"tag-\w+", " ".join(user_texts(messages[answered + 1 :])))})) or "nothing new"
+async def respond(messages):
+    await asyncio.sleep(0.2)  # So that each kill finds turns under way.
+    responses = [index for index, each in enumerate(messages) if isinstance(each, ModelResponse)]
+    answered = max((index for index in responses if messages[index].text), default=-1)
+    said = " ".join(user_texts(messages[answered + 1 :]))
+    if "deploy" in said and not responses:
+        return call("deploy", to="prod")
+    return " ".join(sorted({*re.findall(r"tag-\w+", said)})) or "nothing new"
 
 
-agent = agent_with(Script(then=respond))
+agent = asking_agent(Script(then=respond))

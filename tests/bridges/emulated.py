@@ -56,12 +56,24 @@ class People:
     async def set_up_github(self, hook, secret):
         for login, permission in {"agent": "push", "bob": "push", "mallory": "triage"}.items():
             await self.github("PUT", f"/collaborators/{login}", permission=permission)
-        events = ["issues", "issue_comment", "pull_request", "pull_request_review_comment", "check_run"]
+        events = [
+            "issues",
+            "issue_comment",
+            "check_run",
+            *(f"pull_request{x}" for x in ("", "_review", "_review_comment")),
+        ]
         config = {"url": f"{hook}/hooks/github", "secret": secret, "content_type": "json"}
         await self.github("POST", "/hooks", name="web", events=events, config=config)
 
     async def issue(self, body="It crashes.", who="alice"):
         return await self.github("POST", "/issues", who, title="Crash", body=body)
+
+    async def pull(self):
+        base = (await self.github("GET", "/git/ref/heads/main"))["object"]["sha"]
+        await self.github("POST", "/git/refs", ref="refs/heads/fix", sha=base)
+        await self.github("PUT", "/contents/a.py", message="Fix", content="eAo=", branch="fix")
+        pull = await self.github("POST", "/pulls", title="Fix", head="fix", base="main")
+        return pull["number"], base, pull["head"]["sha"]
 
     async def comment(self, number, body, who="alice"):
         return await self.github("POST", f"/issues/{number}/comments", who, body=body)

@@ -58,7 +58,7 @@ class StrictSlack:
     def __init__(self):
         self.posts, self.whispers, self.calls, self.files = [], [], [], {}
         self.reactions, self.faults = defaultdict(set), defaultdict(list)
-        self.socket, self._acks, self._numbers = None, {}, itertools.count(1)
+        self.heard, self.socket, self._numbers = [], None, itertools.count(1)
 
     def ts(self):
         return f"{int(time.time())}.{next(self._numbers):06}"
@@ -67,15 +67,24 @@ class StrictSlack:
         posts = [post for post in self.posts if post.get("thread_ts") == thread]
         return [(post.get("blocks") or [post])[0]["text"] for post in posts]
 
-    async def send(self, kind, payload):
-        """Returns once the app has acknowledged it."""
-        acked = self._acks[envelope := self.ts()] = asyncio.Event()
-        await self.socket.send_json({"type": kind, "envelope_id": envelope, "payload": payload})
-        await asyncio.wait_for(acked.wait(), 30)
+    async def offer(self, kind, payload):
+        """Whether the app acknowledged it before its socket closed."""
+        socket, envelope = self.socket, self.ts()
+        acked = socket.acks[envelope] = asyncio.get_running_loop().create_future()
+        try:
+            await socket.send_json({"type": kind, "envelope_id": envelope, "payload": payload})
+        except ConnectionError:
+            return False
+        return await asyncio.wait_for(acked, 60)
 
-    async def event(self, **event):
+    async def send(self, kind, payload):
+        assert await self.offer(kind, payload)
+
+    async def event(self, shared=False, **event):
         event = {"type": "message", "channel": CHANNEL, "ts": self.ts(), **event}
-        await self.send("events_api", {"type": "event_callback", "team_id": TEAM, "event": event})
+        self.heard.append(event)
+        payload = {"type": "event_callback", "team_id": TEAM, "is_ext_shared_channel": shared, "event": event}
+        await self.send("events_api", payload)
         return event["ts"]
 
     async def say(self, text, thread=None, user=ALICE, **more):
@@ -134,7 +143,9 @@ class StrictSlack:
         if method == "chat.postMessage":
             self.posts.append(form | {"ts": self.ts(), "user": BOT})
         elif method == "chat.postEphemeral":
-            self.whispers.append((form["user"], form["text"]))
+            thread = form.get("thread_ts")  # Slack shows it only in a thread that has a reply already.
+            if thread is None or any(each.get("thread_ts") == thread for each in self.posts + self.heard):
+                self.whispers.append((form["user"], form["text"]))
         elif method == "chat.update":
             next(post for post in self.posts if post["ts"] == form["ts"]).update(form)
         elif method.startswith("reactions."):
@@ -148,9 +159,8 @@ class StrictSlack:
 
     def _page(self, form):
         """One message to a page, and its metadata only if that is asked for."""
-        found = [
-            post for post in self.posts if (post["channel"], post.get("thread_ts")) == (form["channel"], form.get("ts"))
-        ]
+        where = form["channel"], form.get("ts")
+        found = [each for each in self.posts + self.heard if (each["channel"], each.get("thread_ts")) == where]
         found = [post for post in found if float(post["ts"]) > float(form["oldest"])]
         if form.get("include_all_metadata") != "true":
             found = [post | {"metadata": None} for post in found]
@@ -160,8 +170,15 @@ class StrictSlack:
 
     async def _serve_socket(self, request):
         socket = self.socket = web.WebSocketResponse()
+        socket.acks = {}
         await socket.prepare(request)
-        await socket.send_json({"type": "hello"})
-        async for message in socket:
-            self._acks[message.json()["envelope_id"]].set()
+        try:
+            await socket.send_json({"type": "hello"})
+            async for message in socket:
+                if message.type == web.WSMsgType.TEXT:
+                    socket.acks.pop(message.json()["envelope_id"]).set_result(True)
+        finally:
+            for acked in socket.acks.values():
+                if not acked.done():
+                    acked.set_result(False)
         return socket

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from midrun import NotFoundError, events
+from midrun import InvalidMessageError, MidrunError, events
 from midrun.bridges.github.events import BOOKS
 from midrun.session.pool import destinations_of
 from midrun.store.transaction import Transaction
@@ -103,11 +103,7 @@ async def test_a_failed_check_steers_only_a_pull_request_that_it_works_on(hub, s
         ending = {"status": "completed", "conclusion": conclusion, "output": {"title": "1 failed", "summary": "test_a"}}
         return await hub.github("PATCH", f"/check-runs/{run['id']}", **ending)
 
-    base = (await hub.github("GET", "/git/ref/heads/main"))["object"]["sha"]
-    await hub.github("POST", "/git/refs", ref="refs/heads/fix", sha=base)
-    await hub.github("PUT", "/contents/a.py", message="Fix", content="eAo=", branch="fix")
-    pull = await hub.github("POST", "/pulls", title="Fix", head="fix", base="main")
-    number, head, model = pull["number"], pull["head"]["sha"], Script()
+    (number, base, head), model = await hub.pull(), Script()
     async with served(hub, model, store=sqlite_url) as server:
         await heard(hub, check("too early", head))
         await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
@@ -127,6 +123,38 @@ async def test_a_failed_check_steers_only_a_pull_request_that_it_works_on(hub, s
     assert "about a.py, line 1" in opening and f"pull request alice/app#{number}" in opening
     assert [re.match(r"\[via github-checks\] The check (.*) failed", each)[1] for each in checks] == ["live", "missed"]
     assert checks[0].endswith("test_a")
+
+
+async def test_a_review_counts_from_when_it_is_submitted(hub, sqlite_url):
+    (number, _, head), model = await hub.pull(), Script()
+    reviews, line = f"/pulls/{number}/reviews", {"body": "@agent later: this line", "path": "a.py", "position": 1}
+    draft = await hub.github("POST", reviews, "bob", commit_id=head, comments=[line])
+    await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
+    async with served(hub, model, store=sqlite_url) as server:
+        await hub.github("POST", reviews, body="@agent live", event="COMMENT")
+        await until(lambda: hub.answers(number))
+    await hub.github("POST", f"{reviews}/{draft['id']}/events", "bob", body="@agent missed", event="REQUEST_CHANGES")
+    await hub.github(
+        "PATCH", f"/issues/{number}", title="Fixed"
+    )  # GitHub counts a review as a change; the emulator not.
+    async with served(hub, model, store=sqlite_url) as server:
+        await settled(session_of(server, number))
+    assert [text.partition("] ")[2].split("\n")[0] for text in model.seen[-1]] == ["live", "missed", "this line"]
+
+
+async def test_a_comment_that_was_edited_into_an_approval_allows_nothing(hub, sqlite_url):
+    agent = asking_agent(Script(call("deploy", to="prod")))
+    async with served(hub, agent, store=sqlite_url) as server:
+        await settled(session_of(server, number := await heard(hub, hub.issue("@agent ship it"))))
+    comment = await hub.comment(number, "Not yet.")
+    approve = re.search(r"`(@agent approve \w+)`", (await hub.answers(number))[0])[1]
+    await hub.github("PATCH", f"/issues/comments/{comment['id']}", "bob", body=approve)
+    await hub.comment(number, "@agent help")
+    async with served(hub, agent, store=sqlite_url) as server:
+        await settled(session_of(server, number))
+        assert (await session_of(server, number).status()).parked
+    _, refused, helped = await hub.answers(number)
+    assert "has not been edited" in refused and "`@agent stop`" in helped
 
 
 async def test_only_an_approver_answers_and_an_error_stays_private(hub):
@@ -160,13 +188,15 @@ async def test_a_comment_is_made_once_through_a_rate_limit_and_a_dropped_connect
         assert waiting.state == "pending" and waiting.next_attempt - time.time() > 700
         await session.retry_effect(waiting.id)
         assert (await settled(session))[-1].attempts == 3
+        await session.send("go", reply_to={"to": "github", "repo": "Alice/App", "number": str(number)})
+        await settled(session)
         for place in ({"repo": "alice/app", "number": 999}, {"repo": "alice/other", "number": number}):
             await session.send("go", reply_to={"to": "github", **place})
             assert ((effect := (await settled(session))[-1]).state, effect.attempts) == ("failed", 1)
-    assert await hub.answers(number) == ["done"]
+    assert await hub.answers(number) == ["done", "done"]
 
 
-async def test_a_wrong_signature_body_or_repository_is_refused(hub, http):
+async def test_a_wrong_signature_body_or_set_up_is_refused(hub, http, monkeypatch):
     async with served(hub, Script()) as server:
 
         async def post(body, secret="s"):
@@ -176,5 +206,16 @@ async def test_a_wrong_signature_body_or_repository_is_refused(hub, http):
         partial = b'{"action": "opened", "repository": {"full_name": "alice/app"}}'
         statuses = [await post(b"{}", "wrong"), await post(b"payload=%7B%7D"), await post(partial), await post(b"{}")]
     assert statuses == [401, 400, 400, 200]
-    with pytest.raises(NotFoundError, match="alice/ap with 404"):
-        await served(hub, Script(), "alice/ap").__aenter__()
+    for token, repo, why in [
+        ("agent-token", "alice/ap", "alice/ap with 404 .*: check the name"),
+        ("mallory-token", "alice/app", "give mallory write access"),
+        ("alice-token", "alice/app", "give it its own account"),
+        ("ghp_…", "alice/app", "MIDRUN_GITHUB_TOKEN has a space, or"),
+    ]:
+        monkeypatch.setenv("MIDRUN_GITHUB_TOKEN", token)
+        with pytest.raises(InvalidMessageError, match=why):
+            await served(hub, Script(), repo).__aenter__()
+    monkeypatch.setenv("MIDRUN_GITHUB_TOKEN", "agent-token")
+    hub.api.before = lambda request: web.Response(text="<html>")
+    with pytest.raises(MidrunError, match="is that GitHub's API"):
+        await served(hub, Script()).__aenter__()

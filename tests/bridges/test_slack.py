@@ -1,12 +1,13 @@
 """Slack's own SDK against a strict server on loopback."""
 
 import json
+import time
 from urllib.parse import urlencode
 
 import pytest
 from aiohttp import web
 
-from midrun import InvalidMessageError, RefusedError, events
+from midrun import InvalidMessageError, events
 from tests.bridges.conftest import Server
 from tests.bridges.strict_slack import ALICE, BOB, BOT, CHANNEL, MALLORY, TEAM, StrictSlack
 from tests.bridges.support import asking_agent, question, settled, slack_headers, until
@@ -64,6 +65,43 @@ async def test_one_message_that_comes_as_two_events_and_again_is_one_message(sla
     assert model.seen == [["[via slack:Alice-Ng] go"]] and slack.texts(ts) == ["done"]
 
 
+async def test_what_overtakes_a_mention_that_is_sent_again_is_not_lost(slack):
+    async with served(slack, model := Script()) as server:
+        thread = f"{time.time() - 60:.6f}"
+        await slack.say("later: and the tests", thread)
+        await slack.say("later: rm -rf", thread, MALLORY)
+        await slack.say(f"{AT} fix it", ts=thread)
+        await settled(session_of(server, thread))
+    assert [text.partition("] ")[2] for text in model.seen[-1]] == ["fix it", "and the tests"]
+
+
+async def test_a_bare_mention_gets_help_where_slack_will_show_it(slack):
+    async with served(slack, model := Script()) as server:
+        await settled(session_of(server, await slack.say(AT)))
+    assert [(user, "`later: TEXT`" in text) for user, text in slack.whispers] == [(ALICE, True)] and not model.seen
+
+
+async def test_what_its_own_timer_starts_goes_to_the_thread_but_not_what_others_send(slack, http):
+    model = Script("set", "to the operator", "to a token", call("deploy", to="prod"), "deployed")
+    async with served(slack, asking_agent(model)) as server:
+        await settled(session := session_of(server, thread := await slack.say(f"{AT} deploy at noon")))
+        await session.wait_answer((await session.send("private")).id)
+        _, token = await server.pool.tokens.create("ci", "*")
+        url, headers = f"{server.url}/sessions/{session.id}/schedules", {"Authorization": f"Bearer {token}"}
+        await http.post(url, json={"text": "private", "after": 0.01}, headers=headers)
+        await until(lambda: len(model.seen) == 3)
+        await settled(session)
+        await session.schedule("it is noon", after=0.01)
+        await until(lambda: len(slack.posts) == 2)
+        await slack.send("interactive", slack.click_on(slack.posts[1], "Approve", ALICE))
+        await settled(session)
+        fork = await session.fork()
+        await fork.schedule("in the fork", after=0.01)
+        await until(lambda: len(model.seen) == 6)
+        await settled(fork)
+    assert [text.split()[0] for text in slack.texts(thread)] == ["set", "Approved", "deployed"]
+
+
 async def test_a_direct_message_is_one_session_and_needs_no_mention(slack):
     slack.faults["chat.postMessage"] = ["drop"]
     async with served(slack, model := Script("one", "two")) as server:
@@ -94,7 +132,9 @@ async def test_bots_strangers_and_other_threads_make_no_session(slack):
 async def test_a_channel_or_everyone_leaves_out_other_workspaces(slack, allow):
     async with served(slack, model := Script(), allow=[allow]) as server:
         await slack.say(f"{AT} outsider", user="U0OTHER001", user_team="T0OTHER001")
-        await settled(session_of(server, await slack.say(f"{AT} member", user=MALLORY, team=TEAM)))
+        await slack.say(f"{AT} outsider's file", user="U0OTHER001", subtype="file_share", shared=True)
+        await settled(session_of(server, await slack.say(f"{AT} member", user=MALLORY, team=TEAM, shared=True)))
+        assert len(await server.pool.sessions()) == 1
     assert model.seen == [[f"[via slack:{MALLORY}] member"]]
 
 
@@ -279,5 +319,9 @@ async def test_a_wrong_set_up_is_named_at_the_start(slack, monkeypatch):
     with pytest.raises(InvalidMessageError, match="Copy member ID"):
         served(slack, Script(), allow=["christopher"])
     monkeypatch.setenv("SLACK_APP_TOKEN", "xapp-2")
-    with pytest.raises(RefusedError, match=r"apps\.connections\.open: invalid_auth"):
+    with pytest.raises(InvalidMessageError, match="invalid_auth: set SLACK_APP_TOKEN"):
         await served(slack, Script()).__aenter__()
+    for token, why in [("xapp-1", "invalid_auth: set SLACK_BOT_TOKEN"), ("xoxb-…", "SLACK_BOT_TOKEN has a space, or")]:
+        monkeypatch.setenv("SLACK_BOT_TOKEN", token)
+        with pytest.raises(InvalidMessageError, match=why):
+            await served(slack, Script()).__aenter__()

@@ -29,6 +29,9 @@ reply_to = { to = "desk", issue = "{issue.key}" }
 [webhooks.ci]
 use = "failed-ci"
 secret_env = "HOOK_SECRET"
+mode = "Follow-up"
+when = { workflow_run.name = "CI" }
+unless = { "workflow_run.head_branch" = "main" }
 
 [webhooks.alerts]
 secret_env = "HOOK_SECRET"
@@ -109,6 +112,7 @@ async def test_a_failed_run_starts_its_branchs_session(desk, http):
         ids = [await post(head_branch=branch) for branch in ("fix/it", "fix+it", "修正" * 50, "修正" * 51)]
         assert len(set(ids)) == 4 and None not in ids
         assert not await post(conclusion="success") and not await post(head_repository={"fork": True})
+        assert not await post(head_branch="main") and not await post(name="Docs")
 
 
 async def test_a_standard_webhook_must_be_fresh(desk, http):
@@ -145,6 +149,8 @@ async def test_a_refusal_is_final_and_retry_after_is_kept(desk, status, later):
     [
         ('use = "jira"', "use must be jira-comment or failed-ci"),
         ('use = "failed-ci"\nsecret = "s"', "secret_env: Field required; secret: no such key"),
+        ('use = "failed-ci"\nsecret_env = "$HOOK_SECRET"', "secret_env is the name of an environment variable"),
+        ('use = "failed-ci"\nsecret_env = "HOOK_SECRET"\nid_header = "X-Id:"', "id_header is a header's name alone"),
         ('use = "failed-ci"\nsecret_env = "NO_SUCH_SECRET"', "set NO_SUCH_SECRET"),
         ('use = "failed-ci"\nsecret_env = "HOOK_SECRET"\nsession = "a b"', "a session id"),
     ],

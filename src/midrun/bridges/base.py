@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Protocol, TypeAlias
 
-from midrun.model.errors import InvalidMessageError
+from midrun.engine.carriers import RefusedError
+from midrun.model.errors import InvalidMessageError, NotFoundError
 
 Json: TypeAlias = dict[str, Any]
 Hook: TypeAlias = Callable[[Mapping[str, str], bytes], Awaitable[Json]]
@@ -22,8 +24,8 @@ class Bridge(Protocol):
     def hooks(self) -> Mapping[str, Hook]:
         """What it serves under `/hooks/NAME`."""
 
-    def running(self) -> AbstractAsyncContextManager[None]:
-        """Enter it before the server and the pool, and leave it after them."""
+    def running(self) -> AbstractAsyncContextManager[str]:
+        """Enter it before the server and the pool, and leave it after them. It gives a line for the operator."""
 
 
 def secret(variable: str) -> str | None:
@@ -35,6 +37,22 @@ def needed_secret(variable: str, what: str) -> str:
     if (value := secret(variable)) is None:
         raise InvalidMessageError(f"set {variable} to {what}")
     return value
+
+
+def checked_token(token: str, variable: str) -> str:
+    """It goes in a header, and a library's complaint about that would show it."""
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InvalidMessageError(f"{variable} has a space, or a character that no token has: copy it again")
+    return token
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Adds the remedy to a service's refusal at the start."""
+    try:
+        yield
+    except (RefusedError, NotFoundError) as error:
+        raise InvalidMessageError(f"{str(error).rstrip('.')}: {advice}") from None
 
 
 def json_object(body: bytes | str) -> Json:

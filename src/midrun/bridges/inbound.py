@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from importlib.resources import files
 from typing import Any
 
@@ -42,41 +42,66 @@ class Inbound:
         self._pool = pool
         self._receivers = {}
         for name, written in table.items():
-            try:
+            with _naming(name):
                 self._receivers[name] = _Receiver(pool, name, _read(name, written))
-            except InvalidMessageError as error:
-                raise InvalidMessageError(f"[webhooks.{name}] in the settings: {error}") from None
 
     @property
     def hooks(self) -> Mapping[str, Hook]:
         return self._receivers
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        for receiver in self._receivers.values():
+    async def running(self) -> AsyncIterator[str]:
+        for name, receiver in self._receivers.items():
             if reply_to := receiver.mapping.reply_to:
-                await destinations_of(self._pool).check(reply_to["to"])
+                with _naming(name):
+                    await destinations_of(self._pool).check(reply_to["to"])
+        yield f"Taking webhooks at {', '.join(f'/hooks/{name}' for name in self._receivers)}"
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
         yield
+    except InvalidMessageError as error:
+        raise InvalidMessageError(f"[webhooks.{name}] in the settings: {error}") from None
 
 
 def _read(name: str, written: Any) -> _Mapping:
     if not isinstance(written, dict) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
         raise InvalidMessageError("it must be a table, whose name is 1 to 32 ASCII letters, digits, `_` or `-`")
+    base: Json = {}
     if "use" in written:
         shipped = tomllib.loads((files(__package__) / "mappings.toml").read_text("utf-8"))
         if (use := str(written["use"]).strip().lower()) not in shipped:
             raise InvalidMessageError(f"use must be {' or '.join(shipped)}")
-        written = shipped[use] | {key: value for key, value in written.items() if key != "use"}
+        base = shipped[use]
+    written = base | {key: _tidied(key, value) for key, value in written.items() if key != "use"}
     try:
         mapping = _Mapping.model_validate(written)
     except ValidationError as error:
         keys = f"no such key (there are use, {', '.join(_Mapping.model_fields)})"
         said = [f"{e['loc'][0]}: {keys if e['type'] == 'extra_forbidden' else e['msg']}" for e in error.errors()]
         raise InvalidMessageError("; ".join(said)) from None
+    # Conditions add up, so that narrowing a shipped mapping does not take its guards away.
+    mapping.when = templates.by_path(base.get("when", {})) | templates.by_path(mapping.when)
+    mapping.unless = templates.by_path(base.get("unless", {})) | templates.by_path(mapping.unless)
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", mapping.secret_env):
+        raise InvalidMessageError("secret_env is the name of an environment variable, such as JIRA_SECRET")
+    for key in ("signature_header", "id_header"):
+        if (header := getattr(mapping, key)) is not None and not re.fullmatch(r"[A-Za-z0-9_-]+", header):
+            raise InvalidMessageError(f"{key} is a header's name alone, with no colon or value")
+    if not mapping.text.strip():
+        raise InvalidMessageError("text is empty")
     checked_session_id(templates.example(mapping.session))
     if mapping.reply_to is not None:
         checked_reply_to(mapping.reply_to)
     return mapping
+
+
+def _tidied(key: str, value: Any) -> Any:
+    if not isinstance(value, str) or key == "text":
+        return value
+    return value.strip().lower().replace("-", "_") if key == "mode" else value.strip()
 
 
 class _Receiver:

@@ -26,20 +26,24 @@ from midrun.model.message import PENDING, Content
 from midrun.model.text import one_line
 from midrun.rules import choices, effects, messages, parking, replies, turns
 from midrun.session.pool import SessionPool, destinations_of
+from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
 
 Verb: TypeAlias = Literal[
-    "steer", "later", "edit", "delete", "stop", "resume", "retry", "help", "approve", "deny", "answer"
+    "steer", "later", "edit", "delete", "stop", "resume", "retry", "tell", "approve", "deny", "answer"
 ]
+"""`tell` only has its text said back to the sender."""
 
+ANSWERS = ("approve", "deny", "answer")
 DELETED = "its sender deleted it"
 
-_WORD = re.compile(r"(stop|resume|retry|help)[.!]*", re.IGNORECASE)
+_WORD = re.compile(r"(stop|resume|retry|help)[.!\u3002\uff01]*", re.IGNORECASE)
 _ANSWER = re.compile(r"(approve|deny) +([0-9a-f]{8,32})\b[ :]*(.*)", re.IGNORECASE | re.DOTALL)
 _PREFIXED = re.compile(r"(later|answer) *[:\uff1a]\s*(.*)", re.IGNORECASE | re.DOTALL)
 _HELP = (
-    "A message steers the agent while it works. `later: TEXT` waits until it has finished. `stop` ends the turn, "
-    "`resume` lets held messages go, and `retry` runs a failed turn again. `answer: TEXT` answers its question."
+    "`{0}TEXT` steers the agent while it works. `{0}later: TEXT` waits until it has finished. `{0}stop` ends the "
+    "turn, `{0}resume` lets held messages go, and `{0}retry` runs a failed turn again. `{0}answer: TEXT` answers its "
+    "question."
 )
 _REFUSALS = (InvalidMessageError, MessageStateError, NotFoundError, QueueFullError, SessionStateError)
 
@@ -73,13 +77,14 @@ class Prepared(NamedTuple):
     """What was left out, for the sender to know."""
 
 
-def understood(text: str) -> dict[str, Any]:
-    """The `verb` of what was typed, with its `text` and `ask`."""
+def understood(text: str, prefix: str = "") -> dict[str, Any]:
+    """The `verb` of what was typed, with its `text` and `ask`. `prefix` is what has to go before a command."""
     bare = text.strip()
     if len(bare) > 2 and bare[0] == bare[-1] == "`" and "`" not in bare[1:-1]:  # Copied from one of our notes.
         bare = bare[1:-1]
     if match := _WORD.fullmatch(bare):
-        return {"verb": match[1].casefold()}
+        verb = match[1].casefold()
+        return {"verb": "tell", "text": _HELP.format(prefix)} if verb == "help" else {"verb": verb}
     if match := _ANSWER.fullmatch(bare):
         return {"verb": match[1].casefold(), "ask": match[2].lower(), "text": match[3]}
     if match := _PREFIXED.fullmatch(bare):
@@ -100,6 +105,8 @@ class Intake:
 
         async def take(tx: Transaction) -> None:
             if (starts or tx.header.version) and not await tx.effect(_id(event)):
+                if said.verb in ("steer", "later"):
+                    replies.set_home(tx, said.place)
                 # A target of its own, since the courier does only so much for one target at a time.
                 effects.defer(tx, f"intake:{self._name}", tx.session, asdict(said), id=_id(event))
 
@@ -107,6 +114,10 @@ class Intake:
 
     async def has(self, session: str, event: str) -> bool:
         return await self.store.read(session, Transaction.effect, _id(event)) is not None
+
+    async def is_new(self, session: str) -> bool:
+        """Whether it has yet to be sent a message."""
+        return not (await self.store.read(session, read_header)).position
 
     async def _send(self, post: Post, effect: Effect) -> None:
         said = Said(**effect.payload)
@@ -135,7 +146,7 @@ class Intake:
         try:
             if said.verb in ("edit", "delete"):
                 await _change(tx, said, self._pool.session(tx.session).queue.max_pending)
-            elif said.verb in ("approve", "deny", "answer"):
+            elif said.verb in ANSWERS:
                 await _answer(tx, said)
             else:
                 await _control(tx, said)
@@ -169,8 +180,8 @@ async def _change(tx: Transaction, said: Said, cap: int | None) -> None:
 
 
 async def _control(tx: Transaction, said: Said) -> None:
-    if said.verb == "help":
-        replies.note(tx, said.place | said.aside, _HELP)
+    if said.verb == "tell":
+        replies.note(tx, said.place | said.aside, said.text)
     elif said.verb == "retry":
         await turns.retry(tx)
     elif said.verb == "resume":
@@ -180,7 +191,7 @@ async def _control(tx: Transaction, said: Said) -> None:
     elif said.verb == "stop":
         if not tx.header.busy:
             raise SessionStateError("nothing is running")
-        if not (tx.header.running and tx.header.replying):  # Or else the turn's end says so.
+        if not await replies.owed_by_turn(tx):  # Or else the turn's end says so.
             replies.note(tx, said.place, "Stopped.")
         await turns.halt(tx, "stopped")
 

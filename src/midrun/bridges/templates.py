@@ -56,10 +56,15 @@ def example(template: str) -> str:
     return _FIELD.sub(lambda match: "x" if match[1] else match[0][0], template)
 
 
-def matches(conditions: Mapping[str, Any], data: Any, prefix: str = "") -> Iterator[bool]:
-    """For each path, whether it has the value, or one of the values in the list. TOML nests a dotted key."""
+def by_path(conditions: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML nests a dotted key, unless it is quoted."""
+    flat = {}
     for name, wanted in conditions.items():
-        if isinstance(wanted, dict):
-            yield from matches(wanted, data, f"{prefix}{name}.")
-        else:
-            yield found(data, prefix + name) in (wanted if isinstance(wanted, list) else [wanted])
+        flat |= by_path(wanted, f"{prefix}{name}.") if isinstance(wanted, dict) else {prefix + name: wanted}
+    return flat
+
+
+def matches(conditions: Mapping[str, Any], data: Any) -> Iterator[bool]:
+    """For each path, whether it has the value, or one of the values in the list."""
+    for path, wanted in conditions.items():
+        yield found(data, path) in (wanted if isinstance(wanted, list) else [wanted])

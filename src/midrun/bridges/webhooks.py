@@ -26,21 +26,21 @@ class Webhooks:
     hooks: Mapping[str, Hook] = {}
 
     def __init__(self, pool: SessionPool, urls: Mapping[str, str], key: bytes, notify: Collection[str] = ()) -> None:
-        self._key = key
+        self._key, self._names = key, list(urls)
         senders = {
             name: partial(self._send, statuses.checked_url(url, f"the webhook {name}")) for name, url in urls.items()
         }
         destinations_of(pool).add(senders, notify)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[str]:
         self._http = httpx2.AsyncClient(
             headers={"content-type": "application/json", "user-agent": f"midrun/{__version__}"},
             timeout=statuses.TIMEOUT_SECONDS,
             limits=httpx2.Limits(max_connections=None),  # A dead URL must not use up the others' connections.
         )
         async with self._http:
-            yield
+            yield f"Sending replies to {', '.join(self._names)}"
 
     async def _send(self, url: str, reply: Reply) -> None:
         data = {name: value for name, value in asdict(reply).items() if name not in _NOT_DATA}

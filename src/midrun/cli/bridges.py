@@ -14,6 +14,7 @@ from midrun.bridges.base import Bridge, Hook, needed_secret, secret
 from midrun.coder import settings
 from midrun.coder.project import Project
 from midrun.model.errors import InvalidMessageError, needs_extra
+from midrun.model.text import printable
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
@@ -117,7 +118,7 @@ class Bridges:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.pool.close)  # An event that came after it was closed has opened its store.
             for bridge in self._all:
-                await stack.enter_async_context(bridge.running())
+                print(printable(await stack.enter_async_context(bridge.running())), file=sys.stderr)
             yield
 
 

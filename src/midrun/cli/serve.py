@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from midrun import DEFAULT_MAX_PENDING
-from midrun.cli import options, storage
+from midrun.cli import bridges, options, storage
 from midrun.cli.agent_choice import AgentChoice, imported
 from midrun.cli.signals import first_signal
 from midrun.client import endpoint
@@ -25,8 +25,6 @@ from midrun.views.http import create_app
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
-
-    from midrun.session.pool import SessionPool
 
 
 def serve(
@@ -72,6 +70,16 @@ def serve(
     authenticate: Annotated[
         str | None, Option(metavar="MODULE:ATTR", help="Your function from a request to a midrun.Grant, or None.")
     ] = None,
+    webhook: bridges.Webhook = None,
+    notify: bridges.Notify = None,
+    slack: bridges.Slack = False,
+    slack_allow: bridges.SlackAllow = None,
+    slack_approver: bridges.SlackApprover = None,
+    slack_api: bridges.SlackApi = bridges.SLACK_API,
+    github: bridges.GitHub = False,
+    github_repo: bridges.GitHubRepo = None,
+    github_approver: bridges.GitHubApprover = None,
+    github_api: bridges.GitHubApi = bridges.GITHUB_API,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log every change of a message's state.")] = False,
 ) -> None:
     """Serve many sessions over HTTP.
@@ -129,17 +137,23 @@ def serve(
         authenticate=hook,
         rate_limit=rate_limit,
     )
-    asyncio.run(_serve(pool, app, host, port, token, given is None, grace))
+    bridged = bridges.Bridges(pool)
+    bridged.add_webhooks(webhook, notify)
+    bridged.add_slack(slack, slack_allow, slack_approver, slack_api)
+    bridged.add_github(github, github_repo, github_approver, github_api)
+    bridged.add_mappings(Path.cwd(), trust)
+    app.state.hooks = bridged.hooks
+    asyncio.run(_serve(bridged, app, host, port, token, given is None, grace))
 
 
 async def _serve(
-    pool: SessionPool, app: Starlette, host: str, port: int, token: str, tell_token: bool, grace: float
+    bridged: bridges.Bridges, app: Starlette, host: str, port: int, token: str, tell_token: bool, grace: float
 ) -> None:
     from midrun.views.http.server import serving
 
     with first_signal() as signalled, ExitStack() as files:
         # The port is taken first, so that a worker that cannot listen never starts a turn.
-        async with serving(app, host, port) as url, pool:
+        async with bridged.running(), serving(app, host, port) as url, bridged.pool as pool:
             try:
                 path = private_folder(Path.cwd()) / endpoint.SERVER_FILE
                 files.enter_context(endpoint.published(path, url, token))

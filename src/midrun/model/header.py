@@ -107,7 +107,7 @@ class Header(Activity):
     """How many effects have failed, have expired or are backing off."""
     stuck_error: str | None = None
     replying: bool = False
-    """Whether it has records of messages that are owed a reply."""
+    """Whether it has records of messages that are owed a reply, or a home place for replies."""
     notify: Sequence[str] = ()
     """The destinations that are told when a turn parks or fails."""
     subscribers: Sequence[Sequence[str]] = ()

@@ -227,7 +227,7 @@ def mark_claimed(tx: Transaction, batches: Iterable[Batch]) -> list[Batch]:
     now = datetime.now(UTC)
 
     def claimed(old: QueuedMessage) -> QueuedMessage:
-        if old.reply_to:
+        if old.reply_to or tx.header.replying:
             replies.claimed(tx, old)
         return tx.put(old, evolve(old, state="claimed", claimed_at=now, attempts=old.attempts + 1))
 

@@ -1,11 +1,13 @@
 """What a message's `reply_to` makes its session owe. Each reply is deferred in the commit of its cause.
 
 A *place* is one value of `reply_to`. When a turn ends, each place that it took messages from is owed one reply.
+A session that lives in a chat also has a *home*: the place for what its own timers, monitors and teammates start.
 """
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +20,8 @@ from midrun.store.transaction import Transaction
 
 _TAKEN = "replying/"
 """A record for each message that the turn has taken. It outlasts the message, which a long wait could see pruned."""
+_HOME = "reply-home"
+_OWN_SOURCE = re.compile(r"schedule|forks|(agent|monitor):.*")
 
 Taken = dict[str, Any]
 
@@ -31,9 +35,17 @@ def accepted(tx: Transaction, message: QueuedMessage) -> None:
     _receipt(tx, "queued", message)
 
 
-def claimed(tx: Transaction, message: QueuedMessage) -> None:
-    tx.keep(_TAKEN + message.id, _taken(tx, message))
+def set_home(tx: Transaction, place: Mapping[str, Any]) -> None:
+    tx.keep(_HOME, place)
     tx.header.replying = True
+
+
+def claimed(tx: Transaction, message: QueuedMessage) -> None:
+    """A token's message never counts as the session's own, since the token may not have been given that destination."""
+    metadata = message.metadata
+    if message.reply_to or ("token" not in metadata and _OWN_SOURCE.fullmatch(str(metadata.get("source")))):
+        tx.keep(_TAKEN + message.id, _taken(tx, message))
+        tx.header.replying = True
 
 
 def delivered(tx: Transaction, message: QueuedMessage) -> None:
@@ -73,7 +85,11 @@ async def ended(tx: Transaction, outcome: Outcome, output: Any, error: str | Non
     elif header.replying:
         for key in await tx.records(_TAKEN):
             tx.keep(key, None)
-        header.replying = False
+        header.replying = await tx.record(_HOME) is not None
+
+
+async def owed_by_turn(tx: Transaction) -> bool:
+    return tx.header.running and bool(await _of_this_turn(tx))
 
 
 def note(tx: Transaction, reply_to: Mapping[str, Any], text: str) -> None:
@@ -98,7 +114,10 @@ def _taken(tx: Transaction, message: QueuedMessage) -> Taken:
 
 async def _of_this_turn(tx: Transaction) -> list[Taken]:
     records = await tx.records(_TAKEN) if tx.header.replying else {}
-    return sorted((each for each in records.values() if each["turn"] == tx.header.turn), key=lambda each: each["order"])
+    taken = [each for each in records.values() if each["turn"] == tx.header.turn]
+    home = None if all(each["reply_to"] for each in taken) else await tx.record(_HOME)
+    placed = [each | {"reply_to": place} for each in taken if (place := each["reply_to"] or home)]
+    return sorted(placed, key=lambda each: each["order"])
 
 
 def _tell_places(tx: Transaction, taken: Iterable[Taken], type: ReplyType, **told: Any) -> None:

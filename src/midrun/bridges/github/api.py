@@ -13,7 +13,7 @@ import httpx2
 
 from midrun import __version__
 from midrun.bridges import statuses
-from midrun.bridges.base import Json
+from midrun.bridges.base import Json, advising, checked_token
 from midrun.engine.carriers import TryLaterError
 from midrun.model.errors import MidrunError, NotFoundError, UnreachableError
 from midrun.model.text import describe, one_line
@@ -36,7 +36,7 @@ class Api:
     """The token's own account, once it is open."""
 
     def __init__(self, token: str, url: str) -> None:
-        self._token, self._url = token, statuses.checked_url(url, "GitHub's API")
+        self._token, self._url = checked_token(token, "MIDRUN_GITHUB_TOKEN"), statuses.checked_url(url, "GitHub's API")
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -48,7 +48,8 @@ class Api:
         }
         self._http = httpx2.AsyncClient(base_url=self._url, headers=headers, timeout=statuses.TIMEOUT_SECONDS)
         async with self._http:
-            self.login = (await self.call("GET", "/user"))["login"]
+            with advising("MIDRUN_GITHUB_TOKEN must be a token of a user's account, and not of an app or of Actions"):
+                self.login = (await self.call("GET", "/user"))["login"]
             yield
 
     async def call(self, method: str, path: str, **options: Any) -> Any:
@@ -58,7 +59,10 @@ class Api:
             raise UnreachableError(f"GitHub did not answer {method} {path} ({describe(error)})") from None
         if not answer.is_success:
             raise _trouble(answer, f"{method} {path}")
-        return answer.json()
+        try:
+            return answer.json()
+        except ValueError:
+            raise UnreachableError(f"the answer to {method} {path} was not JSON: is that GitHub's API?") from None
 
     async def listed(self, path: str, under: str | None = None, **query: str) -> AsyncIterator[Json]:
         for number in count(1):

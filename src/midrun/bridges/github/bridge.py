@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from midrun.bridges import signatures
-from midrun.bridges.base import Hook, Json, json_object
+from midrun.bridges.base import Hook, Json, advising, json_object
 from midrun.bridges.github import comments
 from midrun.bridges.github.api import Api
 from midrun.bridges.github.catch_up import CatchUp
 from midrun.bridges.github.events import BOOKS, FAILED, NAME, Events, Kind
+from midrun.engine.carriers import RefusedError
 from midrun.model.errors import InvalidMessageError
 from midrun.model.text import one_line
 from midrun.session.pool import SessionPool, destinations_of
@@ -21,6 +22,7 @@ _WRITTEN: dict[tuple[str, str], tuple[Kind, str, str]] = {
     ("issues", "opened"): ("issue", "issue", "issue"),
     ("pull_request", "opened"): ("issue", "pull_request", "pull_request"),
     ("issue_comment", "created"): ("comment", "issue", "comment"),
+    ("pull_request_review", "submitted"): ("review", "pull_request", "review"),
     ("pull_request_review_comment", "created"): ("review-comment", "pull_request", "comment"),
 }
 """For an event and its action: the kind of writing, where the payload has the number, and where the writing."""
@@ -36,28 +38,36 @@ class GitHub:
         url: str,
         token: str,
         secret: str | None = None,
-        every: float | None = None,
     ) -> None:
         self._repos = {_checked_repo(word) for word in _words(repos)}
         if not self._repos:
             raise InvalidMessageError("name the repositories to work on, with --github-repo OWNER/NAME")
         self._api = Api(token, url)
-        self._events = Events(pool, self._api, {word.lstrip("@").lower() for word in _words(approvers)})
-        every = every or (300 if secret else 30)
-        self._catch_ups = [CatchUp(self._api, self._events, repo, every) for repo in self._repos]
+        self._approvers = {word.lstrip("@").lower() for word in _words(approvers)}
+        self._events = Events(pool, self._api, self._approvers)
+        self._every = 300 if secret else 30
+        self._catch_ups = [CatchUp(self._api, self._events, repo, self._every) for repo in self._repos]
         self.hooks: Mapping[str, Hook] = {NAME: partial(self._request, secret)} if secret else {}
         destinations = destinations_of(pool)
         destinations.add({NAME: partial(comments.deliver, self._api, self._repos)})
         destinations.carriers |= {each.kind: each.carrier for each in self._catch_ups}
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[str]:
         async with self._api.opened():
+            if (login := self._api.login).lower() in self._approvers:
+                raise InvalidMessageError(
+                    f"the token is {login}'s, whom the agent would ignore: give it its own account"
+                )
             for repo in self._repos:
-                await self._api.call("GET", f"/repos/{repo}")  # A slip in its name is reported now.
+                with advising(f"check the name {repo}, and give {login} write access to it"):
+                    await self._api.call("GET", f"/repos/{repo}")
+                    if not await self._events.may_write(repo, login):  # Only a writer may ask who else is one.
+                        raise RefusedError("the agent's account could not tell who may mention it")
             for each in self._catch_ups:
                 await self._events.store.transact(BOOKS, each.begin)
-            yield
+            ways = [f"every {self._every} s", *(f"at /hooks/{name}" for name in self.hooks)]
+            yield f"Answering @{login} on {', '.join(sorted(self._repos))}, read {' and '.join(ways)}"
 
     async def _request(self, secret: str, headers: Mapping[str, str], body: bytes) -> Json:
         signatures.check_hmac(secret, "X-Hub-Signature-256", headers, body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import AsyncIterator
 
 from midrun.bridges.base import Json
 from midrun.bridges.github.api import CLOCK_SKEW_SECONDS, Api, stamp, unix
@@ -16,7 +17,12 @@ from midrun.store.transaction import Transaction
 LONGEST_SECONDS = 7 * 24 * 3600
 """A mention that is older than this is left alone."""
 
-_LINKS: dict[Kind, str] = {"issue": "url", "comment": "issue_url", "review-comment": "pull_request_url"}
+_LINKS: dict[Kind, str] = {
+    "issue": "url",
+    "comment": "issue_url",
+    "review": "pull_request_url",
+    "review-comment": "pull_request_url",
+}
 """The field whose URL ends with the number of the issue or pull request."""
 
 
@@ -48,10 +54,10 @@ class CatchUp:
 
         try:
             await self._read_mentions(since)
-            await post.store.transact(BOOKS, advance)
-            await self._read_checks()
+            await self._read_checks(since)
         except (RefusedError, NotFoundError) as error:  # The operator may mend it, so it is never given up.
             raise UnreachableError(str(error)) from None
+        await post.store.transact(BOOKS, advance)
 
     async def _read_mentions(self, since: float) -> None:
         async def listed(path: str, **query: str) -> list[Json]:
@@ -65,18 +71,29 @@ class CatchUp:
                 return [item for each in parents for item in await listed(f"{under}/{each['number']}/comments")]
 
         issues = await listed("issues", state="all")
+        pulls = [each for each in issues if each.get("pull_request")]
         lists: dict[Kind, list[Json]] = {
             "issue": issues,
             "comment": await comments("issues", issues),
-            "review-comment": await comments("pulls", [each for each in issues if each.get("pull_request")]),
+            "review-comment": await comments("pulls", pulls),
         }
         found = [(unix(item["created_at"]), kind, item) for kind, items in lists.items() for item in items]
-        for created, kind, item in sorted(found, key=lambda each: each[0]):
-            if created >= since:  # GitHub lists by the last change, and an edit is no new mention.
+        found += [each for pull in pulls async for each in self._reviews(pull["number"], since)]
+        for written, kind, item in sorted(found, key=lambda each: each[0]):
+            if written >= since:  # GitHub lists by the last change, and an edit is no new mention.
                 await self._events.written(self._repo, int(item[_LINKS[kind]].rpartition("/")[2]), kind, item)
 
-    async def _read_checks(self) -> None:
-        for number, head, since in await self._events.pulls(self._repo):
+    async def _reviews(self, number: int, since: float) -> AsyncIterator[tuple[float, Kind, Json]]:
+        """A review's comments are dated from their drafts, which can be long before anyone else could see them."""
+        path = f"/repos/{self._repo}/pulls/{number}/reviews"
+        async for review in self._api.listed(path):
+            if review.get("submitted_at") and (submitted := unix(review["submitted_at"])) >= since:
+                yield submitted, "review", review
+                async for comment in self._api.listed(f"{path}/{review['id']}/comments"):
+                    yield submitted, "review-comment", comment
+
+    async def _read_checks(self, since: float) -> None:
+        for number, head, worked_on in await self._events.pulls(self._repo):
             async for run in self._api.listed(f"/repos/{self._repo}/commits/{head}/check-runs", "check_runs"):
-                if run["conclusion"] in FAILED and unix(run["completed_at"]) >= since:
+                if run["conclusion"] in FAILED and unix(run["completed_at"]) >= max(since, worked_on):
                     await self._events.check_failed(self._repo, number, run)

@@ -18,8 +18,8 @@ PART_SIZE = 65_000
 
 async def deliver(api: Api, repos: Collection[str], reply: Reply) -> None:
     place, prefix = reply.reply_to or {}, f"@{api.login} "
-    repo, number = str(place.get("repo")).lower(), place.get("number")
-    if repo not in repos or type(number) is not int:
+    repo, number = str(place.get("repo")).lower(), str(place.get("number"))  # A mapping's template gives text.
+    if repo not in repos or not (number.isascii() and number.isdecimal()):
         raise RefusedError("reply_to needs one of the server's repositories in `repo`, and an issue's `number`")
     # An error stays out, since the issue may be public.
     text = _asked(reply.ask, prefix) if reply.ask else wording.said(reply, prefix=prefix, with_error=False)

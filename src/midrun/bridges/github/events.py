@@ -11,15 +11,15 @@ from midrun.bridges import templates
 from midrun.bridges.base import Json
 from midrun.bridges.github import mentions
 from midrun.bridges.github.api import Api
-from midrun.bridges.intake import Intake, Prepared, Said, understood
+from midrun.bridges.intake import ANSWERS, Intake, Prepared, Said, understood
 from midrun.model.effect import Effect
 from midrun.model.errors import NotFoundError
 from midrun.model.text import clip
 from midrun.session.pool import SessionPool
-from midrun.store.base import logger, read_header
+from midrun.store.base import logger
 from midrun.store.transaction import Transaction
 
-Kind: TypeAlias = Literal["issue", "comment", "review-comment"]
+Kind: TypeAlias = Literal["issue", "comment", "review", "review-comment"]
 
 NAME = "github"
 BOOKS = f"!{NAME}"
@@ -28,6 +28,7 @@ FAILED = ("failure", "timed_out")
 
 _WRITERS = {"admin", "maintain", "write"}
 _QUOTED_CHARS = 20_000
+_NO_ANSWER = "An approval or an answer counts only in a plain comment that has not been edited. Write a new one."
 
 
 def session_of(repo: str, number: int) -> str:
@@ -41,7 +42,7 @@ class Events:
         self.store = self._intake.store
 
     async def written(self, repo: str, number: int, kind: Kind, item: Json) -> None:
-        """Take an issue, a pull request or a comment, if a person with write access mentions the agent in it."""
+        """Take an issue, a pull request, a review or a comment, if a writer mentions the agent in it."""
         author, session = item.get("user") or {}, session_of(repo, number)
         login, key = author.get("login"), f"{NAME}:{kind}:{number if kind == 'issue' else item['id']}"
         if login in (None, self._api.login) or author.get("type") == "Bot":
@@ -49,14 +50,17 @@ class Events:
         text = mentions.addressed(item.get("body") or "", self._api.login)
         if text is None or await self._intake.has(session, key):
             return
-        if not await self._may_write(repo, str(login)):
+        if not await self.may_write(repo, str(login)):
             logger.info("ignored a mention by GitHub's %s, who cannot write to %s", login, repo)
             return
-        meant = understood(text or ("See the description." if kind == "issue" else "help"))
+        meant = understood(text or ("See the description." if kind == "issue" else "help"), f"@{self._api.login} ")
         if kind == "review-comment" and meant["verb"] in ("steer", "later"):
             hunk = clip(item.get("diff_hunk") or "", _QUOTED_CHARS)
-            meant["text"] += f"\n\nThis is about {item['path']}, line {item.get('line') or '?'}:\n{hunk}"
+            meant["text"] += f"\n\nThis is about {item['path']}, line {item.get('line') or 'unknown'}:\n{hunk}"
         may_answer = str(login).lower() in self._approvers
+        unedited = kind == "comment" and item.get("updated_at") == item.get("created_at")
+        if may_answer and meant["verb"] in ANSWERS and not unedited:  # Any writer can edit an approver's words.
+            meant = {"verb": "tell", "text": _NO_ANSWER}
         said = Said(**meant, key=key, user=f"{NAME}:{login}", may_answer=may_answer, place=_place(repo, number))
         await self._intake.take(session, key, said)
 
@@ -81,7 +85,7 @@ class Events:
             await self.store.transact(BOOKS, _forget, closed)
         return [(int(key.removeprefix(prefix)), heads[key], at) for key, at in since.items() if key in heads]
 
-    async def _may_write(self, repo: str, login: str) -> bool:
+    async def may_write(self, repo: str, login: str) -> bool:
         try:
             found = await self._api.call("GET", f"/repos/{repo}/collaborators/{quote(login, safe='')}/permission")
         except NotFoundError:
@@ -96,7 +100,7 @@ class Events:
             issue, is_pull = await self._api.call("GET", f"/repos/{repo}/issues/{number}"), False
         if is_pull:
             await self.store.transact(BOOKS, _work_on, f"pull/{repo}/{number}")
-        if not (await self.store.read(effect.session, read_header)).position:
+        if await self._intake.is_new(effect.session):
             what = f"{'pull request' if is_pull else 'issue'} {repo}#{number}"
             description = clip(f"{issue['title']}\n\n{issue.get('body') or ''}", _QUOTED_CHARS).strip()
             quoted = "\n".join(f"> {line}" for line in description.splitlines())

@@ -14,7 +14,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from yarl import URL
 
 from midrun.bridges import statuses
-from midrun.bridges.base import Json
+from midrun.bridges.base import Json, advising, checked_token
 from midrun.engine.carriers import RefusedError
 from midrun.model.errors import MessageTooLargeError, MidrunError, UnreachableError
 from midrun.model.text import describe
@@ -32,17 +32,21 @@ class Api:
     user: str
     """The bot's own id, once it is open."""
     team: str
+    named: str
 
     def __init__(self, token: str, url: str) -> None:
-        self._token, self._url = token, statuses.checked_url(url, "Slack's API")
+        self._token, self._url = checked_token(token, "SLACK_BOT_TOKEN"), statuses.checked_url(url, "Slack's API")
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=statuses.TIMEOUT_SECONDS)) as self._http:
             # The SDK's own retry would post twice when a connection drops.
             self.client = AsyncWebClient(self._token, self._url, session=self._http, retry_handlers=[])
-            me = await self.call("auth.test")
+            with advising("set SLACK_BOT_TOKEN to the app's bot token, which starts with xoxb-"):
+                if "user_id" not in (me := await self.call("auth.test")):
+                    raise RefusedError("Slack knows no bot by that token")
             self.user, self.team = me["user_id"], me["team_id"]
+            self.named = f"@{me.get('user', self.user)} in {me.get('team', self.team)}"
             yield
 
     async def call(self, method: str, *, token: str | None = None, **arguments: Any) -> Json:

@@ -14,7 +14,7 @@ from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
 from midrun.bridges import statuses
-from midrun.bridges.base import Hook, Json, json_object
+from midrun.bridges.base import Hook, Json, advising, checked_token, json_object
 from midrun.bridges.slack import posts
 from midrun.bridges.slack.api import Api
 from midrun.bridges.slack.events import NAME, Events, People
@@ -36,7 +36,7 @@ class Slack:
     ) -> None:
         if not (app_token or signing_secret):
             raise InvalidMessageError("set SLACK_APP_TOKEN for Socket Mode, or SLACK_SIGNING_SECRET for HTTP")
-        self._api, self._app_token = Api(bot_token, url), app_token
+        self._api, self._app_token = Api(bot_token, url), app_token and checked_token(app_token, "SLACK_APP_TOKEN")
         self._events = Events(pool, self._api, people)
         self.hooks: Mapping[str, Hook] = (
             {NAME: partial(self._request, SignatureVerifier(signing_secret))} if signing_secret else {}
@@ -44,19 +44,21 @@ class Slack:
         destinations_of(pool).add({NAME: partial(posts.deliver, self._api)})
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[str]:
         async with self._api.opened(), AsyncExitStack() as stack:
             if self._app_token:
                 socket = SocketModeClient(self._app_token, web_client=self._api.client)
                 stack.push_async_callback(socket.close)
                 socket.socket_mode_request_listeners.append(self._envelope)
                 # The SDK would try a wrong token for ever.
-                socket.wss_uri = (await self._api.call("apps.connections.open", token=self._app_token))["url"]
+                with advising("set SLACK_APP_TOKEN to an app-level token, which starts with xapp-"):
+                    socket.wss_uri = (await self._api.call("apps.connections.open", token=self._app_token))["url"]
                 try:
                     await asyncio.wait_for(socket.connect(), statuses.TIMEOUT_SECONDS)  # type: ignore[no-untyped-call]
                 except TimeoutError:
                     raise UnreachableError("Slack's socket did not open: are WebSockets blocked here?") from None
-            yield
+            ways = ["by Socket Mode"] * bool(self._app_token) + [f"at /hooks/{name}" for name in self.hooks]
+            yield f"Answering in Slack as {self._api.named}, {' and '.join(ways)}"
 
     async def _envelope(self, socket: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
         try:

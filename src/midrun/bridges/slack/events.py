@@ -16,7 +16,7 @@ from midrun.engine.carriers import RefusedError
 from midrun.model.attachments import attachment
 from midrun.model.effect import Effect
 from midrun.model.errors import InvalidMessageError, MessageTooLargeError, MidrunError
-from midrun.model.text import one_line
+from midrun.model.text import describe, one_line
 from midrun.model.validation import MAX_ATTACHMENT_BYTES, checked_session_id
 from midrun.rules import replies
 from midrun.session.pool import SessionPool
@@ -30,6 +30,8 @@ NAME = "slack"
 EVERYONE = "EVERYONE"
 
 _FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
+_ACK_SECONDS = 3
+"""How long Slack waits before it sends an event again."""
 _FILE_ATTEMPTS = 5
 _NAMES_KEPT = 10_000
 _NOT_LET_IN = "You are not among those who may use this agent. Its operator can add you with `--slack-allow {}`."
@@ -80,11 +82,12 @@ class Events:
             if payload.get("type") == "block_actions":
                 await self._click(payload)
             elif payload.get("type") == "event_callback" and payload["event"]["type"] in ("message", "app_mention"):
-                await self._event(payload["event"])
+                await self._event(payload["event"], bool(payload.get("is_ext_shared_channel")))
         except (KeyError, IndexError, TypeError, AttributeError) as error:
             raise InvalidMessageError(f"this is not an event as Slack sends it ({error!r})") from None
 
-    async def _event(self, event: Json) -> None:
+    async def _event(self, event: Json, shared: bool) -> None:
+        """`shared` is whether the channel has members of other workspaces."""
         subtype, before = event.get("subtype"), event.get("previous_message") or {}
         message = event["message"] if subtype == "message_changed" else event
         deleted = subtype == "message_deleted" or message.get("subtype") == "tombstone"
@@ -98,9 +101,10 @@ class Events:
         thread = message.get("thread_ts") or (None if direct else ts)
         session = checked_session_id(f"{NAME}:{self._api.team}:{channel}" + ("" if direct else f":{thread}"))
         key, typed = f"{NAME}:{self._api.team}:{channel}:{ts}", markup.plain(text, self._api.user)
-        base: Json = self._from(user, channel, thread) | {"key": key}
+        base: Json = self._from(user, channel, thread, message.get("thread_ts")) | {"key": key}
         addressed = direct or event["type"] == "app_mention" or markup.mentions(text, self._api.user)
-        own_team = (message.get("user_team") or message.get("team") or self._api.team) == self._api.team
+        team = message.get("user_team") or message.get("team")
+        own_team = team == self._api.team if team else not shared  # Not every kind of message names its sender's.
         if not self._people.lets_in(user, channel, own_team=own_team):
             if addressed and subtype in _FROM_PEOPLE:
                 await self._turn_away(user, channel, message.get("thread_ts"))
@@ -114,21 +118,22 @@ class Events:
             wanted = ("name", "size", "url_private_download")
             files = [{name: file.get(name) for name in wanted} for file in message.get("files") or ()]
             meant = understood(typed or ("" if files else "help"))
-            said = Said(**meant, **base, more={"ts": ts, "user": user, "files": files})
+            said = Said(**meant, **base, more={"ts": ts, "user": user, "files": files, "shared": shared})
             await self._intake.take(session, key, said, starts=addressed)
 
     async def _click(self, payload: Json) -> None:
         if (found := blocks.clicked(payload)) is None:
             return
         user, message, key = payload["user"]["id"], payload["message"], payload["actions"][0]["action_ts"]
-        base = self._from(user, payload["channel"]["id"], message.get("thread_ts"))
+        base = self._from(user, payload["channel"]["id"], thread := message.get("thread_ts"), thread)
         said = Said(**found[1], **base, key=key, closing={"replaces": message["ts"], "user": user})
         await self._intake.take(checked_session_id(found[0]), f"{user}:{key}", said, starts=False)
 
-    def _from(self, user: str, channel: str, thread: str | None) -> Json:
+    def _from(self, user: str, channel: str, thread: str | None, written_in: str | None) -> Json:
+        """A private note goes where they wrote, since Slack shows none in a thread that has no reply yet."""
         place = {"to": NAME, "channel": channel, "thread_ts": thread, "progress": True}
-        may_answer = user in self._people.approvers
-        return {"user": f"{NAME}:{user}", "may_answer": may_answer, "place": place, "aside": {"user": user}}
+        may_answer, aside = user in self._people.approvers, {"user": user, "thread_ts": written_in}
+        return {"user": f"{NAME}:{user}", "may_answer": may_answer, "place": place, "aside": aside}
 
     async def _turn_away(self, user: str, channel: str, thread: str | None) -> None:
         """Tell them why nothing happens, once. It makes no session."""
@@ -143,6 +148,9 @@ class Events:
             await self._intake.store.transact(f"!{NAME}", tell)
 
     async def _prepare(self, said: Said, effect: Effect) -> Prepared:
+        late = effect.due - float(said.more["ts"]) > _ACK_SECONDS
+        if late and not said.place["channel"].startswith("D") and await self._intake.is_new(effect.session):
+            await self._take_what_followed(said)
         items: list[UserContent] = []
         problems, room = [], MAX_ATTACHMENT_BYTES
         for file in said.more["files"]:
@@ -160,6 +168,17 @@ class Events:
         user, text = said.more["user"], "\n".join([said.text, *(f"({each})" for each in problems)]).strip()
         metadata = {"source": f"{NAME}:{await self._name(user)}", "user": user, "ts": said.more["ts"]}
         return Prepared([text, *items] if items else text, metadata, tuple(problems))
+
+    async def _take_what_followed(self, mention: Said) -> None:
+        """A mention that Slack had to send again can come after its thread's next messages, which met no session."""
+        channel, after = mention.place["channel"], float(mention.more["ts"])
+        try:
+            async with asyncio.timeout(10):
+                async for message in self._api.messages(channel, mention.place["thread_ts"], after):
+                    if float(message["ts"]) > after:
+                        await self._event(message | {"type": "message", "channel": channel}, mention.more["shared"])
+        except (MidrunError, TimeoutError) as error:
+            logger.warning("could not read what followed a late mention in %s: %s", channel, describe(error))
 
     async def _name(self, user: str) -> str:
         """What the model calls them. A message does not wait for it: their id will do."""

@@ -7,6 +7,7 @@ from midrun.views.http.routes import (
     compaction,
     events,
     history,
+    hooks,
     messages,
     metrics,
     monitors,
@@ -34,6 +35,7 @@ ROUTERS = [
     schedules.router,
     sessions.router,
     tokens.router,
+    hooks.router,
     metrics.router,
     server.router,
 ]
