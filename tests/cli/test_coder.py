@@ -37,51 +37,6 @@ def claude(steps):
     return server
 
 
-def long_task():
-    """200 steps that add 32 functions with their tests, look around as they go, test, and commit."""
-    steps = [shell("git status"), shell("git log --oneline -3"), [("list_files", {})], shell("ls tests | wc -l")]
-    for n in range(32):
-        test = f"    def test_{n}(self):\n        self.assertEqual(ops.add{n}(1), {n + 1})\n\n    # more\n"
-        steps += [
-            [("read_file", {"path": "src/ops.py", "offset": 3 * n + 1})],
-            edit("src/ops.py", "# more\n", f"def add{n}(x):\n    return x + {n}\n\n# more\n"),
-            [("read_file", {"path": "tests/test_ops.py", "offset": 3 * n + 1})],
-            edit("tests/test_ops.py", "    # more\n", test),
-            [("write_file", {"path": f"src/note{n}.md", "content": f"add{n} adds {n}.\n"})],
-            [("grep", {"pattern": f"add{n}\\b"})],
-        ]
-        if n % 8 == 3:
-            steps[-1] = shell(f"python3 -B -m unittest tests.test_ops -k 'test_{n}' 2>&1 | tail -3")
-        elif n % 8 == 7:
-            steps[-1] = shell(f'git add -A && git commit -qm "Add up to {n} (tested)\n\nAnd; notes."')
-    steps += [shell("python3 -B -m unittest tests.test_ops"), shell("git diff --stat HEAD~4")]
-    return [*steps, shell("git status --short"), [("read_file", {"path": "src/note0.md"})]]
-
-
-@pytest.mark.timeout(300)
-def test_a_task_of_200_steps_takes_four_approvals_on_a_terminal(repo):  # noqa: F811
-    tests = "import unittest\nfrom src import ops\n\nclass Test(unittest.TestCase):\n    # more\n    pass\n"
-    write(repo, {"src/ops.py": "# more\n", "tests/test_ops.py": tests})
-    steps = long_task()
-    assert len(steps) == 200
-    keyboard, terminal = pty.openpty()
-    with claude(steps) as server, Running("run", "add them", *CLAUDE, cwd=repo, stdin=terminal, **server.env) as run:
-        for rules in ("edit(src/*)", "edit(tests/*)", "shell(python3 -B -m unittest *)", "shell(git add *), shell"):
-            assert rules in run.expect("also allows")
-            os.write(keyboard, b"/yes session\r")
-        for n in range(15, 32, 8):
-            run.expect(f"Add up to {n}")
-        assert run.wait() == 0
-    os.close(keyboard), os.close(terminal)
-    assert run.output.count("? approve") == 4 and "✗" not in run.output
-    assert len(server.bodies) == 201 and not server.refusals
-    assert "+def add0(x):" in run.output and "Ran 32 tests" in run.output and run.lines[-1].startswith("$0.00")
-    log = subprocess.run(
-        "git log --format=%s; git status --short", shell=True, cwd=repo, capture_output=True, text=True
-    )
-    assert log.stdout.splitlines() == [*(f"Add up to {n} (tested)" for n in (31, 23, 15, 7)), "first"]
-
-
 def test_with_yes_all_runs_inside_the_sandbox_and_a_hint_names_what_would_allow_the_rest(provider, repo, config):  # noqa: F811
     (repo / "build").mkdir()
     write(config, {"settings.toml": "permissions.ask = ['shell(make deploy *)']"})

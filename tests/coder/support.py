@@ -5,6 +5,22 @@ from pydantic_ai.messages import ToolReturnPart
 from midrun import Session, create_deep_agent
 from tests.support.scripted import Script, call
 
+MCP_SERVER = """
+import json, sys
+open("started", "a").write("once")
+tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "look"}}
+         for name in ("look", "change")]
+for request in map(json.loads, sys.stdin):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+    hello["serverInfo"] = {"name": "tickets", "version": "1"}
+    results = {"initialize": hello, "tools/list": {"tools": tools}}
+    results["tools/call"] = {"content": [{"type": "text", "text": "from the server"}]}
+    known = request["method"] in results
+    answer = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": "unknown"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | answer), flush=True)
+"""
+
 
 def write(folder, files):
     for name, text in files.items():

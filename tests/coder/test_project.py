@@ -10,30 +10,15 @@ import pytest
 from midrun import InvalidMessageError, create_deep_agent, events
 from midrun.coder import prompts
 from midrun.coder.project import Project
-from tests.coder.support import returns, run, shell, working, write
+from tests.coder.support import MCP_SERVER, returns, run, shell, working, write
 from tests.support.scripted import Script, call, next_event
 
-SERVER = """
-import json, sys
-open("started", "a").write("once")
-tools = [{"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "look"}}
-         for name in ("look", "change")]
-for request in map(json.loads, sys.stdin):
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
-    hello["serverInfo"] = {"name": "tickets", "version": "1"}
-    results = {"initialize": hello, "tools/list": {"tools": tools}}
-    results["tools/call"] = {"content": [{"type": "text", "text": "from the server"}]}
-    known = request["method"] in results
-    answer = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": "unknown"}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | answer), flush=True)
-"""
 SERVERS = {"tickets": {"command": sys.executable, "args": ["server.py"]}, "broken": {"command": "./absent"}}
 SET_UP = {
     "AGENTS.md": "Indent with three spaces.",
     ".agents/skills/release/SKILL.md": "---\nname: release\ndescription: Cut a release.\n---\nTag it first.",
     ".agents/prompts/review.md": "Review it.",
-    "server.py": SERVER,
+    "server.py": MCP_SERVER,
     ".mcp.json": "\ufeff" + json.dumps({"mcpServers": SERVERS}),
     "midrun.toml": "[permissions]\nallow = ['shell(touch *)']",
 }

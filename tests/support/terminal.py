@@ -96,6 +96,10 @@ class Tmux:
     def keys(self, *keys):
         self("send-keys", *keys)
 
+    def enter(self, line, *then_shows):
+        self.keys("-l", f"{line}\r")
+        self.shows(*then_shows)
+
     def shows(self, *texts):
         try:
             eventually(lambda: all(text in self("capture-pane", "-p") for text in texts))

@@ -11,7 +11,8 @@ from typer import Argument, Exit, Option
 from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import going_on, options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
-from midrun.cli.plain_run import PlainRun, attach
+from midrun.cli.plain.commands import attach
+from midrun.cli.plain.run import PlainRun
 from midrun.cli.printer import Printer
 from midrun.model.errors import InvalidMessageError
 from midrun.model.message import Content

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic_ai import Agent, RunContext, ToolDefinition
-from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace, PrepareTools
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability, LocalWorkspace, PrepareTools
 from pydantic_ai_harness.coder import Coder
 from pydantic_ai_harness.repo_context import RepoContext
 from pydantic_ai_harness.sub_agents import SubAgent, SubAgents, TaskControl
@@ -48,7 +48,8 @@ def workspace_for(workspace: str | Path | AbstractCapability[Any] | None, policy
         return [workspace] if workspace else []
     names = policy.project.settings.env if policy.project else ()
     local = LocalWorkspace[Any](workspace, env={name: os.environ[name] for name in names if name in os.environ} or None)
-    return [Confined(local, policy.sandbox) if policy.sandbox else local]
+    # A fork finds the workspace by visiting the capabilities, and a visit enters a wrapper only if it wraps a group.
+    return [Confined(CombinedCapability([local]), policy.sandbox) if policy.sandbox else local]
 
 
 def coder_for(policy: Policy, options: DeepOptions, approvals: AbstractCapability[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,8 @@ class Guard(AbstractCapability[Any]):
             if answer.get("diff") and edits.changed_lines(diff) != edits.changed_lines(answer["diff"]):
                 raise ToolFailed("The file changed after this edit was shown, so it was not made. Read it again.")
             self._diffs[call.tool_call_id] = diff
+            if diff.startswith("--- /dev/null"):
+                await _make_folder(ctx, args["path"])
         return args
 
     async def after_tool_execute(
@@ -154,6 +157,14 @@ class Guard(AbstractCapability[Any]):
                 await asyncio.to_thread(self.policy.project.allow_always, rules)
             except MidrunError as error:
                 await choices.report_problem("always", f"{', '.join(rules)} holds for this session only: {error}")
+
+
+async def _make_folder(ctx: RunContext[Any], name: str) -> None:
+    """The harness makes none, so an approved write would fail, and `mkdir` would need an approval of its own."""
+    path, root = await _located(ctx, name)
+    if ".git" not in path.relative_to(root).as_posix().casefold().split("/"):
+        with suppress(OSError):  # The write then says what is wrong.
+            await ctx.workspace.make_dir(str(path.parent))
 
 
 async def _located(ctx: RunContext[Any], name: str) -> tuple[Path, Path]:

@@ -13,14 +13,16 @@ from midrun.model.text import clip
 from midrun.model.tool_text import clipped, shown_diff, shown_output, summarise
 from midrun.views.wording import REPLAYED
 
+_STEER = "[steering] "
+
 
 def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
-    """A user's turn is shown as the model read it, label and all."""
+    """What may not be the user's own is shown as the model read it, label and all."""
     parts = (part for message in history for part in message["parts"])
     for number, part in enumerate(parts):
         match part:
             case {"part_kind": "user-prompt", "content": content}:
-                yield _message(f"{REPLAYED}{number}", [content] if isinstance(content, str) else content)
+                yield _message(number, [content] if isinstance(content, str) else content)
             case {"part_kind": "compaction"}:
                 yield events.Notice(kind="compacted", text="What came before was compacted. /export has all of it.")
             case {"part_kind": "text", "content": text}:
@@ -36,17 +38,32 @@ def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
                 yield events.ToolEnded(call_id=call_id, ok=ok, output=output, diff=shown_diff(part.get("metadata")))
 
 
-def _message(id: str, items: list[Any]) -> events.MessageChanged:
-    texts = [item if isinstance(item, str) else item.get("content") for item in items]
-    files = [item for item, text in zip(items, texts, strict=True) if text is None and item["kind"] != "cache-point"]
+def _message(number: int, items: list[Any]) -> events.MessageChanged:
+    parts = [{"content": item} if isinstance(item, str) else item for item in items]
+    texts, files = [], []
+    for part in parts:
+        if name := _mark(part, "midrun_file"):
+            files.append(str(name))
+        elif "content" in part:
+            texts.append(part["content"])
+        elif part["kind"] != "cache-point":
+            files.append(str(part.get("url") or part.get("identifier") or "file"))
+    text = "\n".join(filter(None, texts))
+    # Outside text always starts behind a label, so one queued message with none, or with the steer's, is the user's.
+    alone = bool(parts) and len(_mark(parts[0], "midrun_ids") or ()) == 1
+    steers = alone and text.startswith(_STEER)
     return events.MessageChanged(
-        id=id,
+        id=f"own-{number}" if steers or (alone and not text.startswith("[")) else f"{REPLAYED}{number}",
         state="delivered",
-        priority="follow_up",
-        delivery="started",
-        text=clip("\n".join(filter(None, texts)), EVENT_TEXT_CHARS),
-        attachments=[str(file.get("url") or file.get("identifier") or "file") for file in files],
+        priority="steering" if steers else "follow_up",
+        delivery="steered" if steers else "started",
+        text=clip(text.removeprefix(_STEER) if steers else text, EVENT_TEXT_CHARS),
+        attachments=files,
     )
+
+
+def _mark(part: dict[str, Any], name: str) -> Any:
+    return metadata.get(name) if isinstance(metadata := part.get("metadata"), dict) else None
 
 
 def _arguments(args: object) -> dict[str, Any]:

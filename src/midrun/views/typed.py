@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 from midrun.model.errors import InvalidMessageError
 
 if TYPE_CHECKING:
+    from midrun.model.config import Remember
+    from midrun.model.events import ApprovalRequested
     from midrun.model.message import Mode
 
 _COMMAND = re.compile(r"/([a-z][\w-]*|\?|)(?:\s+|$)", re.IGNORECASE)
 _SHELL = re.compile(r"!(!?+)(?![!\[=])\s*(.+)", re.DOTALL)
 _SENDING = ("steer", "then", "now", "to")
+_SPANS: dict[str, Remember | None] = {"": None, "once": None, "session": "session", "always": "always"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,15 @@ def is_plain(line: str) -> bool:
     """Whether `line` is just text, which can answer a question, and does not say what to do with it."""
     start = line.lstrip("\ufeff").lstrip()
     return bool(start) and not start.startswith(">>") and not _COMMAND.match(start)
+
+
+def remembered(span: str, asked: ApprovalRequested) -> Remember | None:
+    """For how long `/yes SPAN` keeps an approval's rules."""
+    if span.lower() not in _SPANS:
+        raise InvalidMessageError("use /yes, /yes session or /yes always")
+    if (remember := _SPANS[span.lower()]) and not asked.rules:
+        raise InvalidMessageError("no rule can cover this call, so it can be allowed only once")
+    return remember
 
 
 def unknown(command: Command) -> InvalidMessageError:

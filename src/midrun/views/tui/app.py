@@ -99,6 +99,8 @@ class TerminalApp(App[BaseException]):
         await self._guarded(partial(commands.run, self.desk, name, argument))
 
     async def action_enter(self) -> None:
+        if self._assistant.take_chosen():
+            return
         if self.view.answering and not self.view.panel.editing_id and self.view.is_plain:
             await self._guarded(partial(answers.answer_with_draft, self.desk))
         else:
@@ -133,6 +135,8 @@ class TerminalApp(App[BaseException]):
             self.desk.shell.cancel()
         elif self.view.mirror.busy or self.view.company.team_is_busy:
             await self.action_command("stop")
+        elif self._prompt.text and not self.view.panel.editing_id:
+            self._prompt.take()
         elif self._is_second("ctrl+c", "Nothing is running in this session. Ctrl+C again quits."):
             self.exit()
 
@@ -173,6 +177,10 @@ class TerminalApp(App[BaseException]):
     async def action_complete(self) -> None:
         if not await self._assistant.complete():
             self.action_choose_next()
+
+    def action_arrow(self, by: int) -> None:
+        if not self._assistant.choose(by):
+            (self._prompt.action_later if by > 0 else self._prompt.action_earlier)()
 
     def on_text_area_changed(self) -> None:
         self.run_worker(self._assistant.hint, group="hint", exclusive=True)  # type: ignore[arg-type]

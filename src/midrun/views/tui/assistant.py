@@ -16,11 +16,13 @@ from midrun.model.labels import split_content
 from midrun.model.message import new_id
 from midrun.model.text import one_line
 from midrun.views import typed
+from midrun.views.tui.commands import Command
 from midrun.views.tui.desk import Desk
 from midrun.views.tui.paths import Paths, mention
 
 _HINT_SECONDS = 0.15
 _MENU_ROWS = 6
+_COMMAND_START = re.compile(r"/[\w-]*")
 _MENTION = re.compile(r"(?<!\S)@((?:\\.|[^\s\\])*)$")
 
 
@@ -37,9 +39,32 @@ class Assistant:
         self._desk, self._prompt, self._base = desk, desk.view.prompt, desk.launch.base
         self._paths = Paths(self._base)
         self._round: _Round | None = None
+        self._chosen: tuple[str, str] | None = None
+        """The command that the arrows have chosen in the menu, after the draft that the menu is for."""
+
+    def choose(self, by: int) -> bool:
+        """Move in the menu of commands, and say whether there is one to move in."""
+        text = self._prompt.text
+        if not _COMMAND_START.fullmatch(text) or self._prompt.recall.is_showing(text):
+            return False
+        if not (names := self._names(text[1:].lower())):
+            return False
+        at = names.index(chosen) + by if (chosen := self._chosen_name()) in names else min(by, 0)
+        self._chosen = text, names[at % len(names)]
+        self._desk.view.draft_hint.show(self._menu(text[1:].lower(), whole=False))
+        return True
+
+    def take_chosen(self) -> bool:
+        """Put the command that is chosen in the menu into the draft, and say whether one was."""
+        name, self._chosen = self._chosen_name(), None
+        if name:
+            self._prompt.show(f"/{name} ")
+        return bool(name)
 
     async def complete(self) -> bool:
         """Complete what is at the cursor, and say whether it is something that can be."""
+        if self.take_chosen():
+            return True
         if going := self._going_round():
             start, choices, at = going.choices[going.at], going.choices, (going.at + 1) % len(going.choices)
         else:
@@ -52,6 +77,8 @@ class Assistant:
 
     async def hint(self) -> None:
         """Once the typing pauses, show what Tab offers or else what the draft would attach."""
+        if not self._chosen_name():
+            self._chosen = None
         await asyncio.sleep(_HINT_SECONDS)
         text, going = self._prompt.text, self._going_round()
         start, choices = (
@@ -89,26 +116,35 @@ class Assistant:
         if path := _MENTION.search(line[-1024:]):
             return path[0], await asyncio.to_thread(self._paths.choices, path[0])
         if self._prompt.cursor_location[0] == 0 and re.fullmatch(r"/[\w-]*|/to \S*", line):
-            from midrun.views.tui.commands.set_up import every_command
-
             subagents = [f"/to {id[:8]} " for id in self._desk.view.mirror.activity.subagents]
-            words = subagents if " " in line else [f"/{name} " for name in sorted(every_command(self._desk))]
+            words = subagents if " " in line else [f"/{name} " for name in self._names("")]
             return line, [word for word in words if word.startswith(line.lower())]
         return "", []
 
-    def _menu(self, start: str, whole: bool) -> Text:
+    def _chosen_name(self) -> str:
+        return self._chosen[1] if self._chosen and self._chosen[0] == self._prompt.text else ""
+
+    def _commands(self) -> dict[str, Command]:
         from midrun.views.tui.commands.set_up import every_command
 
-        commands = every_command(self._desk)
-        names = sorted(name for name in commands if (name == start if whole else name.startswith(start)))
-        shown = names[: _MENU_ROWS - 2] if len(names) > _MENU_ROWS else names
+        return every_command(self._desk)
+
+    def _names(self, start: str) -> list[str]:
+        return sorted(name for name in self._commands() if name.startswith(start))
+
+    def _menu(self, start: str, whole: bool) -> Text:
+        commands, chosen = self._commands(), self._chosen_name()
+        names = [start] * (start in commands) if whole else self._names(start)
+        first = max(names.index(chosen) + 1 - _MENU_ROWS, 0) if chosen in names else 0
+        shown = names[first : first + _MENU_ROWS]
         usages = {f"/{name} {commands[name].arguments}": commands[name].help for name in shown}
         width = max(map(len, usages), default=0)
         lines = [Text.assemble(f"{usage:{width}}  ", (help, "dim")) for usage, help in usages.items()]
-        for line in lines:
+        for name, line in zip(shown, lines, strict=True):
             line.truncate(self._desk.view.size.width - 2, overflow="ellipsis")
-        rest = Text(" ".join(f"/{name}" for name in names[len(shown) :]), "dim")
-        return Text("\n").join(lines + [rest] * bool(rest))
+            line.stylize("reverse" if name == chosen else "")
+        more = Text(f"{first + 1}-{first + len(shown)} of {len(names)}; ↑↓ chooses, and Enter takes it", "dim italic")
+        return Text("\n").join(lines + [more] * (len(shown) < len(names)))
 
 
 def _from_clipboard(base: Path) -> list[str]:

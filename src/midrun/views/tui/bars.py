@@ -73,9 +73,9 @@ def status(mirror: Mirror, launch: Launch, host: Host, width: int) -> Text:
         (7, wording.traffic(usage) if usage.requests else "", "dim"),
         (5, wording.cached(usage) if usage.requests else "", "dim"),
         (3, "" if full is None else f"window {full:.0%}", "yellow" if (full or 0) >= 0.8 else "dim"),
-        (8 if host.where.startswith("not") else 6, host.where, "dim"),
+        (6, host.where, "dim"),
     ]
-    for least in range(8, -1, -1):
+    for least in range(7, -1, -1):
         line = Text.assemble((" · ", "dim")).join(
             Text.assemble((text, style)) for rank, text, style in parts if text and rank <= least
         )

@@ -22,6 +22,8 @@ PLAN = "exit_plan_mode"
 _FOLDED_CHARS = 200
 _DIFFED = ("old_text", "new_text", "content", "replacements")
 _FAILED = re.compile(r"^exit code -?[1-9]\d*\s*\Z", re.MULTILINE)
+_SUCCEEDED = re.compile(r"^exit code 0\s*\Z", re.MULTILINE)
+_LOOKS = ("read_file", "list_files", "grep")
 _ESCAPES = re.compile(r"\x1b\[[\d;]*[mK]")
 """Colours and cleared lines, which many programs print even into a pipe. Any other escape is spelled out."""
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -101,6 +103,10 @@ class ToolCall(Entry):
     asked: events.ApprovalRequested | None = None
     """Until it is answered, nothing that it asks for is folded or cut."""
 
+    @property
+    def only_looks(self) -> bool:
+        return self.started.tool in _LOOKS
+
     def add_progress(self, text: str) -> None:
         self.output = (self.output + text)[-EVENT_CHARS:]
 
@@ -114,10 +120,13 @@ class ToolCall(Entry):
         summary = "plan" if started.tool == PLAN else started.summary
         head = Text.assemble((f"{mark} ", style), (printable(owner), "dim"), (printable(summary), "bold"))
         diff = [] if failed else _unified(self.diff) if self.diff else _diff(started.args)
-        lines = _ESCAPES.sub("", self.output).split("\n")
-        output = [(line.rstrip("\r").rpartition("\r")[2], "dim") for line in lines if line.strip() or self.unfolded]
+        output = _output(self.output if self.unfolded else _SUCCEEDED.sub("", self.output), self.unfolded)
+        body: RenderableType
         if diff:
             body = _block(diff, 12, self.unfolded)
+        elif self.only_looks and self.ok and not self.unfolded:
+            head.append(f"  {_found(started.tool, self.output)}", "dim")
+            body = Group()
         elif self.ok is None:
             body = _block(output if self.unfolded else output[-3:], 3, self.unfolded)
         else:
@@ -125,6 +134,20 @@ class ToolCall(Entry):
         if started.tool == PLAN:
             body = Group(_indented(_markdown(str(started.args.get("summary", "")))), body)
         return _indented(Group(head, body)) if owner else Group(head, body)
+
+
+def _output(text: str, with_blanks: bool) -> list[tuple[str, str]]:
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPES.sub("", text).split("\n")]
+    styles = _DIFF_STYLES if any(line.startswith("diff --git ") for line in lines) else {}
+    return [(line, styles.get(line[:1], "dim")) for line in lines if line.strip() or with_blanks]
+
+
+def _found(tool: str, output: str) -> str:
+    """What a look at the files found, in a few words. The harness starts most results with that, in brackets."""
+    first, _, rest = output.strip().partition("\n")
+    if first.startswith("[") and first.endswith("]"):
+        return one_line(first[1:-1].rpartition(" | ")[2], 60)
+    return one_line(first, 60) + " …" * bool(rest)
 
 
 def _asking(asked: events.ApprovalRequested, owner: str) -> RenderableType:

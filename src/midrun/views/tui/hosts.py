@@ -98,7 +98,7 @@ class LocalHost(Host):
 
     @property
     def where(self) -> str:
-        return "listening" if self.url else "not listening"
+        return "listening" if self.url else ""
 
     async def open(self) -> None:
         await self._take(self._hosted)

@@ -50,7 +50,7 @@ class Narrator:
             case events.MessageChanged():
                 self._message(event)
             case events.ToolStarted() if event.call_id not in self._tools:  # A parked call starts again.
-                add(self._tools.setdefault(event.call_id, ToolCall(event)))
+                self._start(event)
             case events.ToolProgress() if tool := self._tools.get(event.call_id):
                 tool.add_progress(event.text)
                 changed(tool)
@@ -80,6 +80,12 @@ class Narrator:
     def end_tools(self) -> None:
         for call_id in list(self._tools):
             self.tell(events.ToolEnded(call_id=call_id, ok=False, output="interrupted"))
+
+    def _start(self, started: events.ToolStarted) -> None:
+        tool = self._tools[started.call_id] = ToolCall(started)
+        last = self._transcript.entries[-1] if self._transcript.entries else None
+        tool.spaced = not (tool.only_looks and isinstance(last, ToolCall) and last.only_looks)
+        self._transcript.add(tool)
 
     def _ask(self, asked: events.ApprovalRequested) -> None:
         """Open up the call that is asked about, at the end of the transcript where it can be read."""

@@ -44,7 +44,7 @@ class Picker(ModalScreen[str | None]):
     ]
     DEFAULT_CSS = """
     Picker {
-        background: ansi_default;
+        background: ansi_default !important;
         Bar { height: 1; padding: 0 2; text-wrap: nowrap; text-overflow: ellipsis; }
         Transcript { height: 1fr; margin: 0 1; }
         OptionList, OptionList:focus {

@@ -26,8 +26,8 @@ class Prompt(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "app.enter"),
         Binding("ctrl+j,shift+enter", "new_line"),
-        Binding("up", "earlier"),
-        Binding("down", "later"),
+        Binding("up", "app.arrow(-1)"),
+        Binding("down", "app.arrow(1)"),
         Binding("tab", "app.complete"),
         Binding("ctrl+c", "app.stop"),
         Binding("ctrl+d", "delete_or_quit"),

@@ -27,6 +27,10 @@ class Recall:
             with suppress(OSError, ValueError):
                 self.draft = path.with_name(_DRAFT).read_text(encoding="utf-8")
 
+    def is_showing(self, text: str) -> bool:
+        """Whether `text` is a line that Up has brought back."""
+        return bool(self._back) and text == self._lines[-self._back]
+
     def add(self, line: str) -> None:
         if line.strip():
             self._lines = [*(old for old in self._lines if old != line), line][-_KEPT:]

@@ -41,6 +41,7 @@ class MainScreen(Screen[None]):
         Transcript { height: 1fr; margin: 0 1; }
         Bar { height: auto; padding: 0 1; display: none; text-wrap: nowrap; text-overflow: ellipsis; }
         Bar.wraps { text-wrap: wrap; max-height: 7; }
+        Bar.asks { max-height: 10; border-top: solid ansi_yellow; }
         QueuePanel { border-top: solid ansi_bright_black; border-title-color: ansi_default; }
         QueuePanel:focus { border-top: heavy ansi_cyan; }
         Prompt { height: auto; max-height: 8; padding: 0 1; border: round ansi_bright_black; scrollbar-size: 1 1; }
@@ -58,7 +59,7 @@ class MainScreen(Screen[None]):
         self.narrator = Narrator(self.transcript)
         self.notice, self.draft_hint = Bar(classes="wraps"), Bar(classes="wraps")
         self._subagents, self._question, self._status, self._keys = Bar(), Bar(), Bar(), Bar()
-        self._approval, self._provider, self._outputs = Bar(classes="wraps"), Bar(classes="wraps"), Bar()
+        self._approval, self._provider, self._outputs = Bar(classes="wraps asks"), Bar(classes="wraps"), Bar()
         self.editor = Editor(self, host)
         self.bell = Bell(lambda: self.app.bell(), launch.bell)
         self.company = Company(host, self.bell, self.redraw)
@@ -78,8 +79,9 @@ class MainScreen(Screen[None]):
         self._redraw_due = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self.company, self._subagents, self.panel, self._provider, self._approval)
-        yield from (self._question, self.notice, self.prompt, self._outputs, self.draft_hint, self._status, self._keys)
+        yield from (self.transcript, self.company, self._subagents, self.panel, self._provider, self.notice)
+        yield from (self._approval, self._question, self.prompt)
+        yield from (self._outputs, self.draft_hint, self._status, self._keys)
 
     @property
     def is_plain(self) -> bool:

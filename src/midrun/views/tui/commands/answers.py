@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from midrun.model.config import Remember
 from midrun.model.errors import InvalidMessageError
 from midrun.model.events import ApprovalRequested
+from midrun.views import typed
 from midrun.views.tui.desk import Desk
-
-_REMEMBER: dict[str, Remember | None] = {"": None, "once": None, "session": "session", "always": "always"}
 
 
 async def do_yes(desk: Desk, argument: str) -> None:
     asked = _approval(desk)
-    if argument.lower() not in _REMEMBER:
-        raise InvalidMessageError("use /yes, /yes session or /yes always")
-    if (remember := _REMEMBER[argument.lower()]) and not asked.rules:
-        raise InvalidMessageError("no rule can cover this call, so it can be allowed only once")
+    remember = typed.remembered(argument, asked)
     await desk.session.approve(asked.id, True, remember=remember)
     if remember:
         span = "in this session" if remember == "session" else "in this folder"

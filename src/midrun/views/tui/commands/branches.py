@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from rich.text import Text
 
 from midrun.model.branches import Checkpoint, Fork, Move
 from midrun.model.errors import FilesError, InvalidMessageError, NotFoundError
+from midrun.model.status import Status
 from midrun.model.text import one_line
 from midrun.views import moves, typed
 from midrun.views.tui.company import fork_name
@@ -28,7 +30,7 @@ async def do_rewind(desk: Desk, argument: str) -> None:
         raise NotFoundError("there is no message to go back to yet")
 
     async def preview(id: str) -> Report:
-        return Report(_told(*await _preview(desk, offered[id])))
+        return Report(_told(*await _preview(desk, offered[id]), await session.status()))
 
     rows = [Row(id, Text(moves.checkpoint_line(each))) for id, each in offered.items()]
     picker = Picker("Go back to before…", rows, "chooses", search=argument, preview=preview)
@@ -88,7 +90,8 @@ async def do_merge(desk: Desk, argument: str) -> None:
     ways: Ways = {adopt: {"conversation": True}, "Only its files": {"conversation": False}}
     if move.moved_on:
         ways = dict(reversed(ways.items()))
-    if way := await _choose(desk, f"Merge {name}", _with_conflicts(ways, move), _told(move, None)):
+    told = _told(move, None, await home.status())
+    if way := await _choose(desk, f"Merge {name}", _with_conflicts(ways, move), told):
         await _make(desk, partial(home.merge, fork.id, **way), f"Merged {name}. /undo takes it back.", at_home=True)
 
 
@@ -107,7 +110,7 @@ async def _rewind(desk: Desk, checkpoint: Checkpoint, *, ask: bool) -> None:
         f"before “{one_line(checkpoint.text, 40)}”" if checkpoint.kind == "message" else f"before the {checkpoint.kind}"
     )
     if ask or no_files or move.conflicts:
-        way = await _choose(desk, f"Go back to {title}", ways, _told(move, no_files))
+        way = await _choose(desk, f"Go back to {title}", ways, _told(move, no_files, await desk.session.status()))
     if way is None:
         return
     what = "Went" if way.get("conversation", True) else "The files went"
@@ -147,7 +150,8 @@ def _with_conflicts(ways: Ways, move: Move) -> Ways:
 
 async def _choose(desk: Desk, title: str, ways: Ways, lines: list[str]) -> dict[str, Any] | None:
     async def preview(words: str) -> Report:
-        return Report(lines if ways[words].get("files", True) or lines[0].startswith("✗") else ["No file changes."])
+        warnings = list(takewhile(lambda line: line.startswith(("✗", "■")), lines))
+        return Report(lines if ways[words].get("files", True) else [*warnings, "No file changes."])
 
     chosen = await Picker(title, [Row(words, Text(words)) for words in ways], "does it", preview=preview).ask(
         desk.view.app
@@ -155,9 +159,10 @@ async def _choose(desk: Desk, title: str, ways: Ways, lines: list[str]) -> dict[
     return ways[chosen] if chosen else None
 
 
-def _told(move: Move, no_files: str | None) -> list[str]:
+def _told(move: Move, no_files: str | None, status: Status) -> list[str]:
     """The summary first, since the diffs may run far below the screen."""
-    start = [f"✗ The files cannot go back: {no_files}"] if no_files else [] if move.changes else ["No file changes."]
+    start = ["■ This stops the running turn."] * (status.state == "busy")
+    start += [f"✗ The files cannot go back: {no_files}"] if no_files else [] if move.changes else ["No file changes."]
     return start + moves.lines(move) + [line for change in move.changes for line in ("", *change.patch.splitlines())]
 
 
