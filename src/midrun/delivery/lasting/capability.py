@@ -23,6 +23,7 @@ from midrun.delivery.lasting.notes import spelled_out, with_times_noted
 from midrun.delivery.lasting.patience import Patience
 from midrun.delivery.lasting.pieces import edited, last_response, pieces_of
 from midrun.delivery.lasting.step import Step
+from midrun.delivery.lasting.tally import tally_of
 from midrun.model.events import Notice
 from midrun.model.text import one_line
 from midrun.store.base import logger
@@ -112,12 +113,13 @@ class Lasting(AbstractCapability[Any]):
         before = ctx.messages[index] if (index := last_response(ctx.messages)) >= 0 else None
         if isinstance(before, ModelResponse) and before.provider_url == model.base_url and cut.is_explained(before):
             limits_of(model).explains = True  # As this process may not have seen yet.
-        self._is_full = room.fit(model, request_context.messages, request_context.model_request_parameters)
+        messages, earlier = request_context.messages, tally_of(request_context.messages)
+        self._is_full = room.fit(model, messages, request_context.model_request_parameters, earlier)
         self._dropped = False
         if self._is_full:
             ctx.request_compaction(reason="context_overflow" if room.squeezes else "threshold")
-        noted = with_times_noted(edited(request_context.messages, room.edits), self._host.written)
-        request_context.messages = spelled_out(noted)
+        noted = with_times_noted(edited(messages, room.edits), self._host.written)
+        request_context.messages = spelled_out(noted, [*earlier.noted, *range(len(earlier.messages), len(noted))])
         return request_context
 
     def _settings(self, ctx: RunContext[Any], request: ModelRequestContext) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -32,12 +32,16 @@ def note(text: str) -> Note:
     return Note(content=text, source=OperatorSource())
 
 
-def spelled_out(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
-    """`messages` with each note as plain text. pydantic-ai would explain its frames in the system prompt, at the
-    cost of the cache."""
+def has_notes(message: ModelMessage) -> bool:
+    return any(isinstance(part, Note) for part in message.parts)
+
+
+def spelled_out(messages: Sequence[ModelMessage], indexes: Iterable[int]) -> list[ModelMessage]:
+    """`messages` with the notes at these indexes as plain text. pydantic-ai would explain their frames in the system
+    prompt, at the cost of the cache."""
     result = list(messages)
-    for index, message in enumerate(messages):
-        if isinstance(message, ModelRequest) and any(isinstance(part, Note) for part in message.parts):
+    for index in indexes:
+        if isinstance(message := messages[index], ModelRequest) and has_notes(message):
             parts = [
                 UserPromptPart(LABEL + part.content, timestamp=part.timestamp) if isinstance(part, Note) else part
                 for part in message.parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -96,9 +97,10 @@ def last_response(messages: Sequence[ModelMessage]) -> int:
     return next((i for i in reversed(range(len(messages))) if isinstance(messages[i], ModelResponse)), -1)
 
 
-def pieces_of(messages: Sequence[ModelMessage]) -> list[Piece]:
+def pieces_of(messages: Sequence[ModelMessage], start: int = 0) -> list[Piece]:
+    """Those of the messages from the index `start` on."""
     found: list[Piece] = []
-    _rewritten(messages, found.append)
+    _rewritten(messages, found.append, start)
     return found
 
 
@@ -110,9 +112,9 @@ def edited(messages: Sequence[ModelMessage], edits: Edits) -> list[ModelMessage]
 _Visit: TypeAlias = Callable[[Piece], str | None]
 
 
-def _rewritten(messages: Sequence[ModelMessage], visit: _Visit) -> list[ModelMessage]:
+def _rewritten(messages: Sequence[ModelMessage], visit: _Visit, start: int = 0) -> list[ModelMessage]:
     result: list[ModelMessage] = []
-    for index, message in enumerate(messages):
+    for index, message in enumerate(messages[start:], start):
         if isinstance(message, ModelResponse):
             result.append(_response(message, index, visit))
         else:
@@ -181,7 +183,7 @@ def _response(response: ModelResponse, index: int, visit: _Visit) -> ModelRespon
 
 
 def _same(new: Sequence[object], old: Sequence[object]) -> bool:
-    return len(new) == len(old) and all(a is b for a, b in zip(new, old, strict=True))
+    return len(new) == len(old) and all(map(operator.is_, new, old))
 
 
 def _plain_name(tool: str) -> str:

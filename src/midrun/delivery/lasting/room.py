@@ -14,6 +14,7 @@ from midrun.delivery.lasting.dropping import middle_out
 from midrun.delivery.lasting.endpoint import Limits, limits_of
 from midrun.delivery.lasting.failures import Failure
 from midrun.delivery.lasting.pieces import Piece, edited, last_response, pieces_of, tokens_in
+from midrun.delivery.lasting.tally import Tally
 from midrun.model.events import Notice, NoticeKind
 
 STALE_USAGE = "midrun_compacted"
@@ -59,21 +60,32 @@ class Room:
             names.setdefault((kind, sentence), []).append(name)
         return [Notice(kind=kind, text=text.replace("{}", _listed(each), 1)) for (kind, text), each in names.items()]
 
-    def fit(self, model: Model, messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> bool:
-        """Add the edits that `messages` needs, and say whether it must be compacted as well."""
+    def fit(
+        self, model: Model, messages: Sequence[ModelMessage], parameters: ModelRequestParameters, earlier: Tally
+    ) -> bool:
+        """Add the edits that `messages` needs, and say whether it must be compacted as well.
+
+        While all is well, it does not look at the messages that `earlier` covers.
+        """
         limits, answered = self._tried or limits_of(model), last_response(messages)
-        pieces = pieces_of(edited(messages, self.edits))
-        for piece in pieces:
+        earlier = Tally() if self.edits else earlier
+        later = pieces_of(edited(messages, self.edits), len(earlier.messages))
+        pieces = [*earlier.files, *later]
+        for piece in later:
             if piece.message >= answered and piece.kind != "fixed" and _SURROGATE.search(piece.text):
                 self.edits[piece.key] = piece.text = piece.text.encode(errors="replace").decode()
         self._files = self._fit_files(model, [piece for piece in pieces if piece.kind == "file"], answered, limits)
         self.new_files = [piece for piece in self._files if piece.message > answered]
         overhead = _overhead(parameters)
-        density = self._density = self._density or _density(messages, pieces, overhead)
+        counted = overhead + earlier.tokens + sum(piece.tokens for piece in pieces if piece.message < answered)
+        density = self._density = self._density or _density(messages, counted)
+        taken = earlier.tokens + sum(map(self._tokens, pieces))
         if limits.window:
             self.allowed = max(limits.window * _FULL / density - overhead, limits.window / density / 10)
-            self._shorten(pieces, answered, self.allowed)
-        taken = sum(map(self._tokens, pieces))
+            if taken > self.allowed:
+                pieces = [*pieces_of(earlier.messages), *later]
+                self._shorten(pieces, answered, self.allowed)
+                taken = sum(map(self._tokens, pieces))
         self.tokens = int((taken + overhead) * density)
         return self.afresh or (self.allowed is not None and taken > self.allowed)
 
@@ -129,8 +141,6 @@ class Room:
 
     def _shorten(self, pieces: list[Piece], answered: int, allowed: float) -> None:
         """Compaction keeps what is new, so that has to fit. Old results go first if that is all it takes."""
-        if sum(map(self._tokens, pieces)) <= allowed:
-            return
         new = [piece for piece in pieces if piece.message >= answered and piece.kind in ("result", "call", "said")]
         said = [piece for piece in new if piece.kind == "said"]
         self._share([piece for piece in new if piece.kind != "said"], allowed / 2)
@@ -167,7 +177,7 @@ def _overhead(parameters: ModelRequestParameters) -> int:
     return tokens_in(schemas) + sum(tokens_in(part.content) for part in parameters.instruction_parts or ())
 
 
-def _density(messages: Sequence[ModelMessage], pieces: list[Piece], overhead: int) -> float:
+def _density(messages: Sequence[ModelMessage], guessed: int) -> float:
     """How far our guess fell short of the provider's count, for the last request that it counted."""
     answered = last_response(messages)
     response = messages[answered] if answered >= 0 else None
@@ -175,7 +185,6 @@ def _density(messages: Sequence[ModelMessage], pieces: list[Piece], overhead: in
         return 1
     if response.native_tool_calls:  # Its usage adds up several passes.
         return 1
-    guessed = overhead + sum(piece.tokens for piece in pieces if piece.message < answered)
     return min(max(response.usage.input_tokens / max(guessed, 1), 1), 3)
 
 
