@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from midrun.cli import options, stdin
-from midrun.cli.plain_run import PlainRun
+from midrun.cli.plain.run import PlainRun
 from midrun.model import events
 from midrun.model.tasks import in_background
 from midrun.session.session import Session
