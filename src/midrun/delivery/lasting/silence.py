@@ -44,3 +44,28 @@ class Silence(AbstractCapability[Any]):
         finally:
             if close := getattr(events, "aclose", None):
                 await close()
+
+
+class LastingStream(Lasting):
+    """For a run that streams anyway: this hook would make any other do so."""
+
+    async def wrap_run_event_stream(
+        self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
+    ) -> AsyncIterator[AgentStreamEvent]:
+        events = aiter(stream)
+        try:
+            while True:
+                seconds = self.longest_silence
+                try:
+                    async with asyncio.timeout(seconds) as limit:
+                        event = await anext(events)
+                except StopAsyncIteration:
+                    return
+                except TimeoutError:
+                    if limit.expired():
+                        raise ModelTimeoutError(ctx.model.model_name, f"nothing came for {seconds:g} s") from None
+                    raise
+                yield event
+        finally:
+            if close := getattr(events, "aclose", None):
+                await close()
