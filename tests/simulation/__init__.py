@@ -1,0 +1,1 @@
+"""A seeded simulation of workers, people and faults, over the real rules and engine. Start at `episode.py`."""

@@ -1,0 +1,328 @@
+"""Holds an episode's logs to the promises.
+
+The provider's log says what the model was told, the tools' what ran, and the destination's what was replied. Of the
+product's own account it takes two things: which responses and results the full history kept, and when a message was
+held. It reads no message's state.
+"""
+
+from bisect import bisect, bisect_left, insort
+from collections import Counter, defaultdict
+from functools import lru_cache
+from itertools import pairwise
+
+from tests.simulation.clock import UNIX_EPOCH
+from tests.simulation.logs import SECRET, TOKEN
+from tests.support.providers import Refused, check_pairing
+
+_FINAL = ("answered", "cancelled", "withdrawn")
+
+
+def breaches_in(logs, plan):
+    judge = _Judge(logs, plan)
+    checks = (
+        *(judge.each_request, judge.conversations, judge.messages, judge.order, judge.safe_points, judge.stops),
+        *(judge.tools, judge.letters, judge.timers, judge.replies, judge.outboxes),
+    )
+    return [breach for check in checks for breach in check()]
+
+
+@lru_cache(maxsize=2_000)
+def _tokens(text):
+    return TOKEN.findall(text)
+
+
+def _said(parts):
+    return [token for kind, text, _ in parts if kind in ("user", "compaction") for token in _tokens(text)]
+
+
+def _fresh(request):
+    """What the user's turn has that no response has answered."""
+    texts = []
+    for kind, text, _ in reversed(request.parts):
+        if kind in ("assistant", "call", "compaction") or (kind == "user" and "summary: " in text):
+            break
+        texts += [text] * (kind == "user")
+    return texts[::-1]
+
+
+def _overlap(spans, start, end):
+    return any(low <= end and start <= high for low, high in spans)
+
+
+class _Judge:
+    def __init__(self, logs, plan):
+        self._logs, self._plan = logs, plan
+        self._by_name = {request.name: request for request in logs.requests}
+        self._results, names = {}, set()
+        for session, history in logs.sessions.items():
+            for message in history:
+                for part in message["parts"]:
+                    if part["part_kind"] == "text" and message["state"] == "complete":
+                        names.add((session, part["content"]))
+                    elif part["part_kind"] == "tool-return":
+                        self._results[session, part["tool_call_id"]] = f"{part['outcome']}: {part['content']}"
+        self._kept = defaultdict(list)
+        """By session, the requests whose responses it kept. A message is delivered by being fresh in one."""
+        self._deliveries = defaultdict(list)
+        self._fresh = {}
+        for request in logs.requests:
+            if (request.session, request.name) in names:
+                self._kept[request.session].append(request)
+                self._fresh[request] = [token for text in _fresh(request) for token in _tokens(text)]
+                for token in self._fresh[request]:
+                    self._deliveries[token].append(request)
+        self._place = {token: index for index, token in enumerate(self._deliveries)}
+        self._calls = [(request, call) for request in logs.requests for call in request.calls]
+        dissolving = any(call.tool == "dissolve_team" for _, call in self._calls)
+        self._dissolved = dissolving or bool(logs.counts["teams dissolved by a person"])
+
+    def _may_lose(self, *sessions):
+        """To dissolve a team withdraws what waits in its members."""
+        return self._dissolved and any("+" in session for session in sessions)
+
+    def _count(self, token, least, most, session=None):
+        found = self._deliveries.get(token, ())
+        if len(found) < least:
+            yield f"lost: {token} was delivered {len(found)} times, not {least}"
+        elif len(found) > most:
+            yield f"repeated: {token} was delivered by {[each.name for each in found]}, and the most is {most}"
+        if session and any(request.session != session for request in found):
+            yield f"astray: {token} was for {session}"
+
+    # What the model was told
+
+    def each_request(self):
+        for request in self._logs.requests:
+            name, parts = request.name, request.parts
+            try:
+                check_pairing([("user" if kind == "compaction" else kind, id or text) for kind, text, id in parts])
+            except Refused as refusal:
+                yield f"safe point: {name}: {refusal}"
+            for text in _fresh(request):
+                if SECRET in text:
+                    yield f"label: {name} has a message's metadata"
+                for line in text.splitlines():
+                    yield from self._label(name, line)
+            if last := next((self._by_name[text] for kind, text, _ in parts[::-1] if kind == "assistant"), None):
+                if parts[: len(last.parts)] != last.parts:
+                    yield f"append only: {name} does not extend {last.name}, whose response it has"
+                if last.finished and last.calls and request in self._fresh and last not in self._fresh:
+                    if any(self._logs.ran.get(call.id) for call in last.calls):
+                        yield f"history: {last.name} was acted on, and is not in the full history"
+            if request in self._fresh and not request.finished:
+                yield f"cut short: {name} was kept as whole, though its response never ended"
+
+    def _label(self, name, line):
+        for token in _tokens(line):
+            sent = self._logs.sent.get(token.partition("v")[0])
+            source = sent.source if sent else {"s": "schedule", "r": "agent:"}.get(token[0])
+            if (sent or source) and not (f"via {source}" in line if source else "via" not in line):
+                yield f"label: {token} reads as {line!r} in {name}"
+
+    def conversations(self):
+        """Each kept request has all that the one before had and then what is fresh, unless someone went elsewhere."""
+        for session, kept in self._kept.items():
+            for request in kept:
+                said = _said(request.parts)
+                before = said[: len(said) - len(self._fresh[request])]
+                if before not in (wanted := self._conversation(session, request.at, request.at)):
+                    closest = Counter(min(wanted, key=lambda each: len({*each} ^ {*before})))
+                    gone, extra = [*closest - Counter(before)][:5], [*Counter(before) - closest][:5]
+                    yield f"history: {request.name} has lost {gone} and gained {extra} since they were answered"
+
+    def _conversation(self, session, start, end):
+        """Each list of messages that the session's conversation may have been between those times."""
+        jumps = self._logs.jumps[session]
+        steps = sorted((step for step in (*self._kept.get(session, ()), *jumps) if step.at < end), key=lambda s: s.at)
+        found = []
+        for step in reversed(steps):
+            if step not in jumps:
+                found.append(_said(step.parts))
+                # A response is saved some time before the next request. One whose calls are open is not forked.
+                if start == end:
+                    return found
+            elif step.before:
+                for request in self._deliveries.get(step.before.token, ()):
+                    said = _said(request.parts)
+                    lengths = range(len(said) - len(self._fresh[request]), said.index(step.before.token) + 1)
+                    found += [said[:length] for length in lengths]
+            else:
+                found += self._conversation(step.of, *step.between)
+            if start == end or (step.at < start and (step in jumps or len(found) > 1 and self._is_past(step, steps, start))):
+                return found or [[]]
+        return [*found, []]
+
+    def _is_past(self, step, steps, start):
+        return any(step.at < later.at < start for later in steps)
+
+    def messages(self):
+        wanted = {sent.token for sent in self._logs.sent.values()}
+        for sent in self._logs.sent.values():
+            times = 0 if sent.taken_back else 1
+            yield from self._count(sent.token, 0 if self._may_lose(sent.session) else times, times, sent.session)
+        for token in self._deliveries:
+            if token[0] == "m" and token not in wanted:
+                yield f"repeated: {token} was delivered, though it was refused or has been edited"
+
+    def _may_pass(self, earlier, later, since, request):
+        """Whether `earlier` was held at some time when `later` could be taken."""
+        released = max((end for _, end in self._logs.holds.get(later, ())), default=0)
+        return any(low <= request.at and high > max(since, released) for low, high in self._logs.holds.get(earlier, ()))
+
+    def order(self):
+        for line in self._logs.lanes.values():
+            ahead = []
+            for sent in line:
+                if (place := self._place.get(sent.token)) is None:
+                    continue
+                request = self._deliveries[sent.token][0]
+                for _, other in ahead[bisect(ahead, place, key=lambda each: each[0]) :]:
+                    jumped = any(sent.placed[0] < at and sent.id not in waiting for at, waiting in other.moves)
+                    if not (jumped or self._may_pass(other.name, sent.name, sent.placed[0], request)):
+                        yield f"order: {sent.token} overtook {other.token}"
+                        break
+                insort(ahead, (place, sent), key=lambda each: each[0])
+
+    def safe_points(self):
+        """A steer waits for no request but one that has an earlier steer. A follow-up waits for the turn's end."""
+        logs = self._logs
+        for session, kept in self._kept.items():
+            mine = [[s for t in self._fresh[each] if (s := logs.sent.get(t.partition("v")[0]))] for each in kept]
+            waited_since = float("inf")
+            for index in reversed(range(1, len(kept))):
+                request, last, texts = kept[index], kept[index - 1], _fresh(kept[index])
+                steers = [sent for sent in mine[index] if sent.lane == "steering"]
+                others = any("[steering" in text or "via agent" in text or "via schedule" in text for text in texts)
+                if not (steers or others) and waited_since < (last.finished or 0):
+                    yield f"safe point: {request.name} went out while a steer waited"
+                for sent in steers:
+                    ready = max([sent.placed[1], *(end for _, end in logs.holds.get(sent.name, ()))])
+                    waited_since = min(waited_since, ready)
+                if len(steers) < len(mine[index]) and last.calls and "+" not in session:
+                    if not _overlap(logs.halts[session], last.at, request.at):
+                        yield f"safe point: {request.name} has a follow-up, though {last.name} was still at work"
+
+    def stops(self):
+        for at, held in self._logs.stops:
+            for sent in held:
+                for request in self._deliveries.get(sent.token, ()) if "+" not in sent.session else ():
+                    if not any(at <= resumed <= request.at for resumed in self._logs.resumes[sent.session]):
+                        yield f"held: {sent.token} was delivered by {request.name} before anyone resumed it"
+
+    # What ran
+
+    def tools(self):
+        logs = self._logs
+        for request, call in self._calls:
+            ran, answers = logs.ran.get(call.id, ()), set(logs.answers.get(call.id, ()))
+            result = self._results.get((request.session, call.id), "")
+            if len(ran) > 1:
+                yield f"repeated: the call {call.id} ran {len(ran)} times"
+            if ran and (request.cut or not request.finished):
+                yield f"cut short: the call {call.id} ran, though its response was not whole"
+            elif ran and request not in self._fresh:
+                yield f"history: the call {call.id} ran, and its response is not in the full history"
+            if len(answers) > 1:
+                yield f"answer: {call.id} was accepted in two ways"
+            if ran and call.tool == "deploy" and True not in answers:
+                yield f"answer: {call.id} ran unapproved"
+            if call.tool in ("work", "deploy") and result.startswith("success") and not ran:
+                yield f"history: the call {call.id} has a result, and never ran"
+            for answer in answers:
+                wanted = {True: "success: done", False: "denied: The user refused"}.get(answer, f"success: {answer}")
+                if not (result.startswith(wanted) or (result.startswith("interrupted") and self._disturbed(request))):
+                    yield f"answer: {call.id} was answered {answer}, and its result is {result!r}"
+
+    def _disturbed(self, request):
+        """Whether anything may have cut its calls short."""
+        logs, session = self._logs, request.session
+        end = next((later.at for later in self._kept[session] if later.at > request.at), float("inf"))
+        interrupts = [
+            (sent.placed[0], next((each.at for each in self._deliveries.get(sent.token, ())), end))
+            for sent in logs.sent.values()
+            if sent.interrupts and sent.session == session
+        ]
+        led = "+" in session and (logs.halts[session.partition("+")[0]] or self._dissolved)
+        return led or _overlap([*logs.halts[session], *logs.faults, *interrupts], request.at, end)
+
+    # What was owed
+
+    def letters(self):
+        lines = defaultdict(list)
+        for request, call in self._calls:
+            if token := call.args.get("message") or call.args.get("text") or call.args.get("task_description"):
+                sent = self._results.get((request.session, call.id), "").startswith("success")
+                to_team = call.tool != "send_message"
+                # A task goes on the list at once, so it stays there if its call is cut short.
+                most = sent or (call.tool == "assign_task" and request in self._fresh and not request.cut)
+                yield from self._count(token, sent and not (to_team and self._dissolved), most)
+                for delivery in self._deliveries.get(token, ()):
+                    to = call.args.get("recipient") or call.args["member_name"]
+                    if to not in delivery.session and not (to == "lead" and "+" not in delivery.session):
+                        yield f"astray: {token} was for {to}, and reached {delivery.session}"
+                    lines[request.session, delivery.session].append((request, token, delivery))
+        for line in lines.values():
+            for (first, earlier, _), (second, later, delivery) in pairwise(line):
+                overtook = first is not second and self._place[earlier] > self._place[later]
+                if overtook and not self._may_pass(earlier[:-2], later[:-2], second.at, delivery):
+                    yield f"order: {later} overtook {earlier}"
+        for token in self._deliveries:
+            if token[0] == "r":
+                yield from self._count(token, 1, 1)
+        for session, kept in self._kept.items():
+            if "+" in session and not self._dissolved:  # Its last answer is to the last message, when all is calm.
+                yield from self._count(kept[-1].name, 1, 1, session.partition("+")[0])
+
+    def timers(self):
+        timers = [(each.token, each.session, each.due, each.times, each.cancelled) for each in self._logs.timers]
+        for request, call in self._calls:
+            if call.tool == "schedule_timer":
+                made = self._results.get((request.session, call.id), "").startswith("success")
+                timers.append((call.args["prompt"], request.session, request.at + call.args["delay_seconds"], made, False))
+        for token, session, due, times, cancelled in timers:
+            least = 0 if cancelled or self._may_lose(session) else times
+            yield from self._count(token, least, times - cancelled, session)
+            if any(request.at < due for request in self._deliveries.get(token, ())):
+                yield f"early: {token} came before it was due"
+
+    def replies(self):
+        first, by_message, turns = {}, defaultdict(list), {}
+        for reply in self._logs.replies:
+            told = reply.outcome, reply.output, [message.key for message in reply.messages]
+            if reply.id in first:
+                if first[reply.id] != told:
+                    yield f"reply: {reply.id} changed between attempts"
+                continue
+            first[reply.id] = told
+            if reply.time < turns.get(reply.session, 0):
+                yield f"order: the reply {reply.id} came after a later one"
+            turns[reply.session] = reply.time
+            for message in reply.messages:
+                by_message[message.key].append(reply)
+        for sent in self._logs.sent.values():
+            if sent.replies or sent.name in by_message:
+                yield from self._replies_to(sent, by_message[sent.name])
+
+    def _replies_to(self, sent, replies):
+        outcomes = [reply.outcome for reply in replies]
+        delivery = next(iter(self._deliveries.get(sent.token, ())), None)
+        if not sent.replies or any(outcome in _FINAL for outcome in outcomes[:-1]):
+            yield f"repeated: {sent.token} had the replies {outcomes}"
+        elif not replies or (delivery and replies[-1].time - UNIX_EPOCH < delivery.at):
+            if not (self._may_lose(sent.session) and "lone sessions" in self._plan):
+                yield f"lost: the reply to {sent.token}, which had {outcomes}"
+        elif not delivery and outcomes[-1] not in ("cancelled", "withdrawn"):
+            if not (self._may_lose(sent.session) and "lone sessions" in self._plan):
+                yield f"reply: {sent.token} was never delivered, and had the replies {outcomes}"
+        elif delivery and outcomes[-1] == "withdrawn":
+            yield f"reply: {sent.token} was delivered, and is said to be withdrawn"
+        elif outcomes[-1] == "answered":
+            kept = self._kept[sent.session]
+            answer = next((each for each in kept[kept.index(delivery) :] if each.name == replies[-1].output), None)
+            if not answer or answer.calls:
+                yield f"reply: {replies[-1].output!r} is no answer to {sent.token}"
+
+    def outboxes(self):
+        for effect in self._logs.given_up:
+            if not (self._dissolved and (effect.kind == "team" or "+" in effect.session)):
+                yield f"lost: a {effect.kind} of {effect.session} is {effect.state}: {effect.error}"
