@@ -20,10 +20,10 @@ from midrun.delivery.capability import is_pause
 from midrun.delivery.feed import Claim, Feed, claimed_ids
 from midrun.delivery.hooks import TurnHooks
 from midrun.delivery.lasting import cut
-from midrun.delivery.lasting.capability import Lasting, Overruling
 from midrun.delivery.lasting.failures import verdict_on
 from midrun.delivery.lasting.host import session_host
-from midrun.delivery.lasting.silence import Silence
+from midrun.delivery.lasting.overruling import overruling
+from midrun.delivery.lasting.silence import LastingStream
 from midrun.delivery.runs import Runs
 from midrun.engine import moving
 from midrun.engine.batch import Batch
@@ -133,8 +133,9 @@ class Turn(Feed):
             return Ending("failed", error=clip(f"{verdict} ({describe(error)})", 4_000))
 
     async def _converse(self, setup: Setup, options: dict[str, Any]) -> Ending:
-        lasting = Lasting(self._host)
-        options["capabilities"] += [Overruling(lasting), Silence(lasting), TurnHooks(self), lasting]
+        lasting = LastingStream(self._host)
+        others = [setup.agent.root_capability, *options["capabilities"]]
+        options["capabilities"] += [*overruling(lasting, others), TurnHooks(self), lasting]
         async with in_background(self._keep_flushing(), self._subagents.relay()):
             result = await Runs(setup.agent, self, options).run()
         if isinstance(result.output, DeferredToolRequests):
