@@ -45,7 +45,7 @@ async def overhead() -> AsyncIterator[Result]:
     queued = agents.stepping(REQUESTS, capabilities=[MessageQueueCapability(queue=MessageQueue())])
     idle = agents.stepping(REQUESTS, capabilities=[_DoesNothing()])
     for agent, what, length, rounds, target in (
-        (queued, "empty queue", 10, 500, 1.05),
+        (queued, "empty queue", 10, 500, 1.04),
         (idle, "a capability that does nothing", 10, 500, None),
         (queued, "empty queue", 1_000, 40, 1.05),
     ):
@@ -74,7 +74,7 @@ async def sends() -> AsyncIterator[Result]:
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
             yield lambda: process.stdin.write(b"\n") and float(process.stdout.readline())
 
-    yield await compare("Sends, in memory", ours, "`AgentRun.enqueue`", enqueue, "a second", 9, at_least=2)
+    yield await compare("Sends, in memory", ours, "`AgentRun.enqueue`", enqueue, "a second", 9, at_least=4)
     with apart(sys.executable, "midrun") as mine, apart(peer_python(), "pydantic_deep.features.message_queue") as peer:
         yield await compare("Sends, in memory", mine, "pydantic-deep", peer, "a second", 9, at_least=1)
 
@@ -150,7 +150,8 @@ async def saving() -> AsyncIterator[Result]:
         await queue.follow_up("go")
         lease = lease_of(queue)
         await lease.acquire()
-        feed = Turn(lease, queue, Transcript(), await lease.transact(turns.begin, False), None)
+        with lease.store.watch(lease.session) as watch:
+            feed = Turn(lease, queue, Transcript(), await lease.transact(turns.begin, False), None, watch)
         earlier = agents.history(length)
 
         async def save() -> float:

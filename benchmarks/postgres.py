@@ -70,7 +70,7 @@ async def sends() -> AsyncIterator[Result]:
             ours = partial(_spread, lambda number: queues[number % len(queues)].steer("check it"), 4_000)
             work = f"Postgres sends over 1,000 sessions, {CONCURRENCY} at once"
             theirs = partial(_spread, insert, 4_000)
-            yield await compare(work, ours, "bare inserts", theirs, "a second", 7, at_least=0.4)
+            yield await compare(work, ours, "bare inserts", theirs, "a second", 7, at_least=0.6)
             for connection in free:
                 await pool.release(connection)
         await store.close()
@@ -100,7 +100,7 @@ async def wake() -> AsyncIterator[Result]:
         with _worker(server.url, "instant"):
             async with SessionPool(agents.instant, store=server.url, concurrency=0) as front:
                 work = "Send on one worker to claim on another"
-                yield await compare(work, send, "a NOTIFY round trip", notify, "ms", 101, at_most=10)
+                yield await compare(work, send, "a NOTIFY round trip", notify, "ms", 101, at_most=3)
         await sender.close()
         await listener.close()
 

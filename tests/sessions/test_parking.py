@@ -138,7 +138,13 @@ async def test_it_runs_with_the_arguments_that_were_shown(open_session):
     session = await open_session(agent := deployer(Script(call("deploy", target="staging"))))
     await session.send("go")
     (approval,) = (await parked(session)).approvals
-    session._own_home.keeper._runner._transcript.messages[-1].parts[0].args = {"target": "prod"}
+
+    async def tamper(tx):
+        for number, node in (await tx.nodes(tx.line, 1, tx.header.last_node)).items():
+            tx.put_node(number, node._replace(body=node.body.replace("staging", "prod")))
+
+    await session._store.transact(session.id, tamper)
+    assert "prod" in str(await session.history())
     await session.approve(approval.id)
     await session.wait_idle()
     assert agent.ran == [approval.args["target"]] == ["staging"]

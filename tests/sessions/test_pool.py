@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from midrun import MessageQueue, NotFoundError, SessionPool, SessionStateError, StoreError, events
+from midrun.engine import runner
 from midrun.engine.runner import Runner
 from tests.support import postgres
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, user_texts
@@ -111,3 +112,23 @@ async def test_senders_to_a_silent_database_are_all_refused():
         queue = MessageQueue(store=f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/db")
         refusals = await asyncio.gather(*(queue.steer("hello") for _ in range(100)), return_exceptions=True)
     assert {str(refusal).rpartition(": ")[2] for refusal in refusals} == {"it did not answer in time"}
+
+
+async def test_a_pool_reads_a_long_history_again_only_if_someone_else_has_changed_it(database_url, monkeypatch):
+    reads, model = [], Script()
+    monkeypatch.setattr(runner, "decode", lambda *args, decode=runner.decode: reads.append(args) or decode(*args))
+
+    async def say(pool, text):
+        await pool.session("s").send(text)
+        await pool.session("s").wait_idle()
+
+    async with SessionPool(agent_with(model), store=database_url) as pool:
+        await say(pool, "long " * 5_000)
+        await say(pool, "second")
+        assert len(reads) == 1
+        await pool.session("s").rewind((await pool.session("s").checkpoints())[-1].id)
+        await say(pool, "instead")
+        assert "second" not in str(model.requests[-1])
+        await pool.delete("s")
+        await say(pool, "anew")
+        assert "long" not in str(model.requests[-1])

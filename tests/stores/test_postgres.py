@@ -44,3 +44,20 @@ async def test_a_stalled_commit_cannot_overwrite_a_session_made_anew_under_the_s
     assert [message.content for message in await rival.drain_follow_up()] == ["new"]
     await ours.close()
     await rival.close()
+
+
+async def test_a_remembered_header_saves_the_read_and_is_never_trusted(postgres_url, monkeypatch):
+    ours, rival = MessageQueue(2, store=postgres_url), MessageQueue(store=postgres_url)
+    await ours.steer("one")
+    link, reads = ours._store._link(), []
+    monkeypatch.setattr(link, "header", lambda session, read=link.header: reads.append(session) or read(session))
+    await ours.steer("two")
+    assert not reads
+    await rival.drain_steering()
+    await ours.steer("three")  # The remembered header says that the queue is full.
+    await ours.drain_steering()
+    await ours.drain_steering()
+    await rival.steer("four")
+    assert [message.content for message in await ours.drain_steering()] == ["four"]  # It says that there is nothing.
+    await ours.close()
+    await rival.close()

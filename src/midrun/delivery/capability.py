@@ -129,6 +129,8 @@ class Deliverer(Injector):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        for check in self._feed.checks:
+            await check(ctx)
         if self._active and not resumes_response(request_context.messages):
             await self._feed.take_steers()
             self._place(ctx)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pydantic_ai import RunContext
 from pydantic_ai.messages import ModelMessage, UserContent, repair_messages
 
 from midrun.delivery.injection import ids_in, marked
+from midrun.model.errors import StoreError
 from midrun.model.labels import Formatted, format_follow_up, format_steering
 from midrun.model.message import QueuedMessage
 from midrun.model.tasks import uninterrupted
 from midrun.model.telemetry import DeliveryRecorder
 from midrun.queue.lease import Lease
 from midrun.rules import messages as rules
+from midrun.store.base import read_header
 from midrun.store.transaction import Rule, Transaction
 
 T = TypeVar("T")
@@ -57,14 +61,19 @@ class Feed:
         self.claims: list[Claim] = []
         self.history: list[ModelMessage] | None = None
         """The latest run's own list of messages, which outlives an error or a cancel."""
+        self.checks: list[Callable[[RunContext[Any]], Awaitable[None]]] = []
+        """Run before each request, and before its steers are claimed. They may raise."""
         self.recorder = DeliveryRecorder(telemetry_prefix)
         self._lock = asyncio.Lock()
 
     async def take_steers(self) -> None:
         """Claim the steers for the next request: one batch, or as many as it takes to reach an interrupt."""
-        header = self.lease.store.peek(self.lease.session)
-        if header is None or header.counts["queued"]["steering"]:
-            await self._take(self._claim_steers, False)
+        store, session = self.lease.store, self.lease.session
+        with suppress(StoreError):  # The claim waits for the store.
+            header = store.peek(session) or await store.read(session, read_header)
+            if header.owner == self.lease.token and not header.counts["queued"]["steering"]:
+                return
+        await self._take(self._claim_steers, False)
 
     async def take_interrupts(self) -> None:
         await self._take(self._claim_steers, True)

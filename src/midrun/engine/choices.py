@@ -6,9 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import ModelRequestContext
 
 from midrun.engine import teammates
 from midrun.engine.ending import Park
@@ -22,13 +20,13 @@ from midrun.store.transaction import Rule, Transaction
 
 if TYPE_CHECKING:
     from midrun.engine.turn import Turn
-    from midrun.store.watch import Watch
 
 _following: ContextVar[_Following | None] = ContextVar("midrun_choices", default=None)
 
 
 async def follow(turn: Turn, setup: Setup) -> Setup:
     _following.set(following := _Following(turn))
+    turn.checks.append(following.check)
     config, options = turn.header.configured, dict[str, Any]()
     if config.model:
         options["model"] = config.model
@@ -36,7 +34,7 @@ async def follow(turn: Turn, setup: Setup) -> Setup:
         given = setup.run_options.get("model_settings") or {}
         thinking = {"thinking": config.thinking != "off" and config.thinking}
         options["model_settings"] = (lambda ctx: given(ctx) | thinking) if callable(given) else given | thinking
-    return setup.with_options(following, **options)
+    return setup.with_options(**options)
 
 
 def in_session() -> bool:
@@ -88,30 +86,19 @@ async def _commit(rule: Rule[object], *args: Any) -> None:
         following.heard = await following.turn.commit(commit)
 
 
-class _Following(AbstractCapability[Any]):
+class _Following:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
         self.heard = turn.header
-        self._watch: Watch | None = None
-
-    @classmethod
-    def get_serialization_name(cls) -> str | None:
-        return None
 
     @property
     def header(self) -> Header:
-        watched = self._watch and self._watch.header
+        watched = self.turn.watch.header
         return watched if watched and watched.version > self.heard.version else self.heard
 
-    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> Any:
-        with self.turn.lease.store.watch(self.turn.lease.session) as self._watch:
-            return await handler()
-
-    async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
+    async def check(self, ctx: RunContext[Any]) -> None:
         if not (chosen := self.header.config):
-            return request_context
+            return
         config, began = Configured.of(chosen), self.turn.header.configured
         if config.plan and config.sandbox is None:
             raise MidrunError("plan mode is on, and only an agent from create_deep_agent keeps to it: turn it off")
@@ -123,7 +110,6 @@ class _Following(AbstractCapability[Any]):
         if switched and not any(work.on_end == "drain" for work in ctx.in_flight.live()):
             # With nothing to wait for, it goes on at once in a new run, whose instructions and subagents fit the model.
             raise Park(_nothing)
-        return request_context
 
 
 def _unpriced(ctx: RunContext[Any]) -> str | None:

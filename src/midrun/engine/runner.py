@@ -11,6 +11,7 @@ from pydantic_ai import RunCancelled, RunTimedOut
 from midrun.delivery.capability import ClaimRevokedError
 from midrun.engine.ending import Ending, HandOverError, Park
 from midrun.engine.preparing import prepared
+from midrun.engine.shelf import Shelf
 from midrun.engine.transcript import Transcript, decode
 from midrun.engine.turn import Turn
 from midrun.model import telemetry
@@ -24,7 +25,9 @@ from midrun.queue.message_queue import MessageQueue
 from midrun.rules import history, turns
 from midrun.store.base import logger
 
-_CHECK_SECONDS = 0.25
+_CHECK_SECONDS = 2.0
+"""How soon a turn that is busy elsewhere notices a lost store. Each of thousands of turns wakes this often."""
+_HAND_OVER_CHECK_SECONDS = 0.1
 
 
 class Runner:
@@ -32,6 +35,7 @@ class Runner:
 
     Args:
         load: Gives what to run a turn with, from the session's header. If it raises, the turn fails.
+        shelf: Where the conversation stays between turns. By default it is kept for as long as the runner.
     """
 
     def __init__(
@@ -40,29 +44,35 @@ class Runner:
         queue: MessageQueue,
         lease: Lease,
         answer_timeout: float | None,
+        shelf: Shelf | None = None,
     ) -> None:
         self._load = load
         self._queue = queue
         self._lease = lease
         self._answer_timeout = answer_timeout
-        self._transcript: Transcript | None = None
+        self._shelf = shelf or Shelf()
+        self._visiting = False
         self._hand_over_by: float | None = None
         self._turn: Turn | None = None
 
     async def visit(self, agent: str) -> None:
         """Take the lease if the session has work for this agent and no worker, do that work, and give the lease up."""
+        self._visiting = True
         if begun := await self._lease.acquire_by(turns.take_up, agent):
             if isinstance(begun, turns.Begun):
                 await self._run(begun)
-            await self.run_until_idle(leave_when_idle=True)
+            await self.run_until_idle()
             await self._lease.close("its worker shut down before the model answered")
 
-    async def run_until_idle(self, *, leave_when_idle: bool = False) -> None:
+    async def run_until_idle(self) -> None:
         """Run turns until there is nothing to do, or until `hand_over` ends them."""
-        while self._hand_over_by is None and (begun := await self._lease.transact(turns.begin, leave_when_idle)):
-            await self._run(begun)
-        if leave_when_idle and self._hand_over_by is None:
-            self._lease.abandon()
+        while self._hand_over_by is None and self._lease.token in self._lease.store.leases:
+            if begun := await self._lease.transact(turns.begin, self._visiting):
+                await self._run(begun)
+            elif self._visiting:
+                self._lease.abandon()
+            else:
+                return
 
     def let_go(self) -> None:
         self._lease.abandon()
@@ -77,28 +87,34 @@ class Runner:
     async def _run(self, begun: turns.Begun) -> None:
         if begun.header.takeovers:
             telemetry.takeovers.add(1)
+        lease = self._lease
         try:
             transcript = await self._read_history(begun.header)
         except DamagedError as error:
-            await self._lease.transact(turns.end, "failed", None, str(error))
+            await lease.transact(turns.end, "failed", None, str(error))
             return
-        turn = self._turn = Turn(self._lease, self._queue, transcript, begun, self._answer_timeout)
-        turn.handing_over = self._hand_over_by is not None
-        try:
-            await turn.finish(await self._attend(turn))
-        except (StoreError, LeaseLostError):
-            raise
-        except Exception as error:  # Something in the turn cannot be saved. Trying it again would do no better.
-            self._transcript = None
-            await self._lease.transact(turns.end, "failed", None, self._failure(turn, error).error)
-        finally:
-            self._turn = None
+        with lease.store.watch(lease.session) as watch:
+            turn = self._turn = Turn(lease, self._queue, transcript, begun, self._answer_timeout, watch)
+            turn.handing_over = self._hand_over_by is not None
+            try:
+                ending = await self._attend(turn)
+                if await turn.finish(ending, self._visiting):
+                    lease.abandon()
+            except (StoreError, LeaseLostError):
+                raise
+            except Exception as error:  # Something in the turn cannot be saved. Trying it again would do no better.
+                await lease.transact(turns.end, "failed", None, self._failure(turn, error).error)
+            else:
+                if ending.outcome:  # A parked turn holds no memory.
+                    self._shelf.put(lease.session, begun.header.line, transcript)
+            finally:
+                self._turn = None
 
     async def _read_history(self, header: Header) -> Transcript:
-        if self._transcript is None or self._transcript.version != header.history_version:
-            bodies = await self._lease.transact(history.read) if header.last_node else []
-            self._transcript = Transcript(decode(bodies, self._lease.session), header.history_version)
-        return self._transcript
+        if transcript := self._shelf.take(self._lease.session, header):
+            return transcript
+        bodies = await self._lease.transact(history.read) if header.last_node else []
+        return Transcript(decode(bodies, self._lease.session), header.history_version, sum(map(len, bodies)))
 
     async def _attend(self, turn: Turn) -> Ending:
         async def run() -> Ending:
@@ -147,20 +163,24 @@ class Runner:
             by = self._hand_over_by
             return by is not None and (turn.desk.waits > 0 or loop.time() >= by)
 
-        with lease.store.watch(lease.session) as watch:
-            while not journal.broken and not must_leave():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_CHECK_SECONDS):
-                        try:
-                            header = await watch.until(lambda h: h.ending or h.owner != lease.token or must_leave())
-                        except StoreError:
-                            await asyncio.sleep(_CHECK_SECONDS)
-                            continue
+        seconds = min(_CHECK_SECONDS, lease.store.lease / 4)
+        while not journal.broken and not must_leave():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds if self._hand_over_by is None else _HAND_OVER_CHECK_SECONDS):
+                    handing_over = turn.handing_over
                     try:
-                        lease.check(header)
-                    except LeaseLostError as error:
-                        journal.broken = error
+                        header = await turn.watch.until(
+                            lambda h: h.ending or h.owner != lease.token or turn.handing_over != handing_over  # noqa: B023
+                        )
+                    except StoreError:
+                        await asyncio.sleep(seconds)
+                        continue
+                try:
+                    lease.check(header)
+                except LeaseLostError as error:
+                    journal.broken = error
+                if header.ending:
                     break
-                if lease.store.cut_off():
-                    journal.broken = StoreError("the store has been out of reach for as long as the lease lasts")
+            if lease.store.cut_off():
+                journal.broken = StoreError("the store has been out of reach for as long as the lease lasts")
         turn.token.cancel()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -38,6 +39,7 @@ class Subagents:
         self._emit = emit
         self._on_event = on_event
         self._owner: DelegationTasks | None = None
+        self._attached = asyncio.Event()
         self._running: set[str] = set()
         self._passed_on: list[QueuedMessage] = []
 
@@ -56,10 +58,12 @@ class Subagents:
                 await self._observe(update)
 
         owner.observer = observe
+        self._attached.set()
 
     async def relay(self) -> None:
         """Pass on each message that is addressed to a subagent, as it is sent."""
         try:
+            await self._attached.wait()
             with self._lease.store.watch(self._lease.session) as watch, suppress(StoreError, LeaseLostError):
                 while True:
                     await watch.next(lambda header: header.counts["queued"]["subagent"])

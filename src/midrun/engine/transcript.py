@@ -43,9 +43,11 @@ class Change(NamedTuple):
 
 
 class Transcript:
-    def __init__(self, messages: Sequence[ModelMessage] = (), version: int = 0) -> None:
+    def __init__(self, messages: Sequence[ModelMessage] = (), version: int = 0, size: int = 0) -> None:
         self.messages = list(messages)
         self.version = version
+        self.size = size
+        """How many characters have been read and written, which is no less than it holds."""
         self._saved = [_Saved(_contents(message)) for message in messages]
         self._length = len(messages)
 
@@ -67,6 +69,8 @@ class Transcript:
         self.messages, self._saved, self.version = change.messages, change.saved, version
         if change.edit:
             self._length = change.edit.kept + len(change.edit.rest)
+            nodes = [each for each in change.edit.rest if isinstance(each, Node)]
+            self.size += sum(len(node.body) + sum(map(len, node.blobs.values())) for node in nodes)
 
     def _edited(self, index: int) -> bool:
         return _contents(self.messages[index]) != self._saved[index].contents

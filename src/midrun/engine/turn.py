@@ -49,6 +49,7 @@ from midrun.rules import messages as message_rules
 from midrun.rules import parking, turns
 from midrun.store.base import logger
 from midrun.store.transaction import Rule, Transaction
+from midrun.store.watch import Watch
 
 T = TypeVar("T")
 
@@ -67,6 +68,7 @@ class Turn(Feed):
         transcript: Transcript,
         begun: turns.Begun,
         answer_timeout: float | None,
+        watch: Watch,
     ) -> None:
         super().__init__(lease, queue.telemetry_prefix)
         self.claims = [Claim.of(batch) for batch in begun.opening]
@@ -74,6 +76,8 @@ class Turn(Feed):
             self.claims[0].format = format_opening
         self.header = begun.header
         """As it was when this worker began."""
+        self.watch = watch
+        """Has the latest header that is known here. Only the runner waits on it."""
         self.handing_over = False
         self.token = CancellationToken()
         self.journal = Journal(lease)
@@ -95,7 +99,8 @@ class Turn(Feed):
     async def run(self, setup: Setup) -> Ending:
         """Run the agent until it answers or must wait. Whatever comes of it, pass that to `finish`."""
         # A call left without a result is reported to the model as interrupted. It must not run again unasked.
-        messages, _ = deferred.closed_but_for(self._transcript.messages, self.desk.unused)
+        if deferred.open_calls(messages := list(self._transcript.messages)):
+            messages, _ = deferred.closed_but_for(messages, self.desk.unused)
         answers = self.desk.answers(messages)
         if self.header.running and not (self.claims or answers) and _is_answered(messages, self.header.retrying):
             return Ending("answered", cut.joined(messages).text)
@@ -148,8 +153,12 @@ class Turn(Feed):
             "answered", to_jsonable_python(result.output, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
         )
 
-    async def finish(self, ending: Ending) -> None:
-        """Save for the last time, and end the turn, park it, or leave it for another worker."""
+    async def finish(self, ending: Ending, leave_when_idle: bool) -> bool:
+        """Save for the last time, and end the turn, park it, or leave it for another worker.
+
+        Returns:
+            Whether the lease was given up in the same commit.
+        """
         messages = list(self._transcript.messages if self.history is None else self.history)
         waiting = () if ending.outcome else list(self.desk.unused)
         closing = None
@@ -157,7 +166,10 @@ class Turn(Feed):
             messages, closing = deferred.closed_but_for(self._batch.with_results(messages), waiting)
         self._narration.end_tools(but_for=waiting)
 
+        left = False
+
         async def conclude(tx: Transaction) -> None:
+            nonlocal left
             if ending.outcome:
                 await turns.end(tx, ending.outcome, ending.output, ending.error)
             elif ending.park or tx.header.approvals or tx.header.questions:
@@ -166,8 +178,11 @@ class Turn(Feed):
                 parking.park(tx, [encode(closing).body] if closing and closing.parts else [], self._meter.dump())
                 if tx.header.ending:  # It was told to end just now.
                     await turns.end(tx, tx.header.ending)
+            if left := leave_when_idle and not tx.header.has_work:
+                tx.update(owner=None)
 
         await self._save(messages, then=conclude)
+        return left
 
     # Saving
 

@@ -16,6 +16,7 @@ from midrun.engine.carriers import Carrier, Post
 from midrun.engine.crew import Crew
 from midrun.engine.lookout import Lookout
 from midrun.engine.runner import Runner
+from midrun.engine.shelf import Shelf
 from midrun.model import telemetry
 from midrun.model.errors import SessionStateError, StoreError
 from midrun.model.header import Header
@@ -36,12 +37,14 @@ Factory: TypeAlias = Callable[[str, str | None], T | Awaitable[T]]
 
 _DEPTH_SECONDS = 10.0
 _PRUNE_SECONDS = 3600.0
+_SHELF_CHARS, _SHELF_SMALLEST, _SHELF_SECONDS = 32_000_000, 16_000, 600.0
 
 
 class SessionPool(LocalSessions):
     """A worker. Any number may share a store: each takes messages for every session, and one runs it.
 
-    Use it with `async with`. It takes up unfinished sessions on its own. An idle or parked one holds nothing here.
+    Use it with `async with`. It takes up unfinished sessions on its own. An idle or parked one holds no task or
+    lease here. The latest conversations stay in memory for ten minutes, up to 32 MB of stored history in all.
 
     Args:
         agent: Any pydantic-ai agent. It, `deps`, `store`, `max_pending`, `run_options`, `agent_name` and
@@ -88,6 +91,7 @@ class SessionPool(LocalSessions):
         self._retention = retention
         self._home.destinations.add(destinations or {}, notify)
         self._carriers: dict[str, Carrier] = self._home.destinations.carriers
+        self._shelf = Shelf(_SHELF_CHARS, _SHELF_SMALLEST)
         self._crew = Crew(name, concurrency, self._runner_for, lambda: self._lookout.look_again())
         self._lookout: Lookout
         self._housekeeping: asyncio.Task[None] | None = None
@@ -121,7 +125,7 @@ class SessionPool(LocalSessions):
 
     def _runner_for(self, session_id: str) -> Runner:
         queue = MessageQueue(self._home.max_pending, store=self._store, session=session_id)
-        return Runner(partial(self._load, session_id), queue, lease_of(queue), self._answer_timeout)
+        return Runner(partial(self._load, session_id), queue, lease_of(queue), self._answer_timeout, self._shelf)
 
     async def _load(self, session_id: str, header: Header) -> Setup:
         await self._home.destinations.watch_over(session_id, header)
@@ -134,6 +138,7 @@ class SessionPool(LocalSessions):
     async def _keep_house(self) -> None:
         prune_at = time.monotonic()
         while True:
+            self._shelf.clear(older_than=_SHELF_SECONDS)
             with suppress(StoreError):  # The lookout reports it.
                 telemetry.depth.set(await self._store.depth())
                 await self._home.destinations.tend()

@@ -1,7 +1,7 @@
 """The Postgres store.
 
-A transaction reads without locks and commits in one statement, on condition that the session is still at
-the version it read; otherwise its rule runs again. Notifications are only hints: polling alone is correct.
+A transaction reads without locks and commits in one statement, on condition that the session still has
+the header that it began with; otherwise its rule runs again. Notifications are only hints: polling alone is correct.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -22,9 +22,10 @@ from midrun.model.header import Header
 from midrun.model.listing import Page
 from midrun.store.base import Due, Listed, Store, Wanted, logger
 from midrun.store.postgres_address import Address
+from midrun.store.postgres_attempt import Attempt, LastWrites, apply
 from midrun.store.postgres_link import FAILURES, Link
-from midrun.store.rows import SqlRows, changes, listed, session_row
-from midrun.store.transaction import Rule, Transaction
+from midrun.store.rows import HEADER_COLUMN, changes, listed, session_row
+from midrun.store.transaction import Rule
 from midrun.store.watch import Watch
 
 T = TypeVar("T")
@@ -33,36 +34,6 @@ DEFAULT_LEASE = 15.0
 _POLL_SECONDS = 1.0
 _POOLED_POLL_SECONDS = 0.2
 _PRUNE_SECONDS = 600.0
-
-
-class _Attempt:
-    """One run of a rule, on the header that it started from."""
-
-    def __init__(self, link: Link, session: str, encoded_header: str | None, leased: bool) -> None:
-        rows = SqlRows(session, self._fetch, lambda token: leased)
-        self.tx = Transaction(session, Header.load(encoded_header, session), rows)
-        self._link = link
-        self._encoded_header = encoded_header
-        self._fetched = False
-
-    async def _fetch(self, query: str, *args: Any) -> Sequence[Any]:
-        self._fetched = True
-        return await self._link.fetch(query, *args)
-
-    async def outdated(self) -> bool:
-        """Whether its reads may have seen two versions of the session."""
-        return self._fetched and (await self._link.header(self.tx.session))[0] != self._encoded_header
-
-
-async def _apply(link: Link, session: str, rule: Rule[T], args: tuple[Any, ...]) -> tuple[_Attempt, T]:
-    """Run `rule`, committing nothing. Its error counts only if it saw a single version of the session."""
-    while True:
-        attempt = _Attempt(link, session, *await link.header(session))
-        try:
-            return attempt, await rule(attempt.tx, *args)
-        except Exception as error:
-            if isinstance(error, StoreError) or not await attempt.outdated():
-                raise
 
 
 @cache
@@ -80,6 +51,7 @@ class PostgresStore(Store):
         self._address = Address(url)
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._turns = WeakValueDictionary[tuple[Link, str], asyncio.Lock]()
+        self._last = LastWrites()
         self._upkeep: asyncio.Task[None] | None = None
         self._renewing: Future[None] | None = None
         self._renewal = threading.Lock()
@@ -94,19 +66,27 @@ class PostgresStore(Store):
         async with turn:  # Callers in one process take turns, and so never conflict with each other.
             if link.failure and link.failure[0] > waiting_since:
                 raise link.failure[1]  # Each caller in line would otherwise wait for its own time-out.
+            guess = self._last.guess(session)
             while True:
-                attempt, result = await _apply(link, session, rule, args)
-                if not attempt.tx.dirty:
-                    if not await attempt.outdated():
-                        return result
-                elif await link.commit((changes(attempt.tx), session_row(session, attempt.tx.header))):
-                    self._committed(attempt.tx)
+                attempt, result = await apply(link, session, rule, args, guess)
+                if not attempt.guessed:
+                    self._last.note(session, attempt.encoded_header)
+                if await self._commit(link, attempt) if attempt.tx.dirty else not await attempt.outdated():
                     return result
+                guess = None
+
+    async def _commit(self, link: Link, attempt: Attempt) -> bool:
+        tx = attempt.tx
+        written, row = changes(tx), session_row(tx.session, tx.header)
+        if committed := await link.commit((written, (*row, attempt.encoded_header))):
+            self._last.wrote(tx.session, row[HEADER_COLUMN])
+            self._committed(tx)
+        return committed
 
     async def read(self, session: str, rule: Rule[T], *args: Any) -> T:
         link = self._link()
         for tries_left in (2, 1, 0):  # A busy session must not starve its listeners.
-            attempt, result = await _apply(link, session, rule, args)
+            attempt, result = await apply(link, session, rule, args)
             if not tries_left or not await attempt.outdated():
                 break
         return result
@@ -245,6 +225,7 @@ class PostgresStore(Store):
         sender, *changed = str(payload).split(" ")
         for word in changed if sender != self.name else ():
             session = word.removeprefix("*")  # The mark of one that has work and no worker.
+            self._last.note(session, None)
             if session != word and self.on_work:
                 self.on_work(session)
             if session in self._watches:

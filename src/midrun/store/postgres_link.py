@@ -86,7 +86,7 @@ class Link:
         self.header = _Grouped(self._read_headers)
         """Gives a session's header as JSON, or `None`, and whether its lease holds."""
         self.commit = _Grouped(self._commit)
-        """Takes changes and their session's row, and gives whether that was still at the version it read."""
+        """Takes changes and their session's row, which ends with the header that they began with. Gives whether it took."""
         self.failure: tuple[float, StoreError] | None = None
         """When a query last failed, and why."""
         self._address = address
@@ -181,7 +181,7 @@ class Link:
 @cache
 def _commit_statement(tables: tuple[str, ...]) -> str:
     """The commit for a group that has rows for just these tables. Each further table would cost every commit."""
-    puts, numbers = "", itertools.count(14)
+    puts, numbers = "", itertools.count(15)
     for table in tables:
         skipped = table not in _OF_A_SESSION
         kinds = ["text"] * skipped + _COLUMNS[table].split()

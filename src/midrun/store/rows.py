@@ -23,6 +23,8 @@ Row: TypeAlias = tuple[Any, ...]
 FORMAT = 2
 TABLES = ("message", "entry", "node", "blob", "hold", "use", "record", "effect")
 """In the order that their rows go in, after the sessions' own."""
+HEADER_COLUMN = 5
+"""Where a session's row has its header."""
 
 _SQL = files(__package__) / "sql"
 _NO_LIMIT = 2**62

@@ -2,22 +2,23 @@
 SELECT id, header, coalesce(lease_ends > clock_timestamp(), false) FROM midrun.session WHERE id = ANY($1::text[]);
 
 -- name: commit
--- Applies each transaction whose session is still at the version it read, and returns those sessions.
+-- Applies each transaction whose session still has the header that it began with, and returns those sessions.
 -- It is one statement, so no client ever holds a lock: a frozen worker blocks no one.
 WITH given AS (
     SELECT *, clock_timestamp() + make_interval(secs => $2) AS ends
     FROM unnest(
         $4::text[], $5::bigint[], $6::text[], $7::boolean[], $8::float8[], $9::text[], $10::text[], $11::text[],
-        $12::text[], $13::text[]
-    ) AS given (id, version, owner, has_work, updated, header, line, agent, belongs_to, state)
+        $12::text[], $13::text[], $14::text[]
+    ) AS given (id, version, owner, has_work, updated, header, line, agent, belongs_to, state, began_with)
     WHERE midrun.writes_format(2)
 ), committed AS (
     INSERT INTO midrun.session AS stored
     SELECT id, version, owner, has_work, updated, header, CASE WHEN owner IS NOT NULL THEN ends END,
         line, agent, belongs_to, state
     FROM given
-    -- A session that was deleted meanwhile must not come back, nor overwrite a new one that has reached its version.
-    WHERE version = 1 OR (SELECT s.line = given.line FROM midrun.session s WHERE s.id = given.id FOR KEY SHARE)
+    -- A session that was deleted meanwhile must not come back. A version alone proves too little: a new session, or one
+    -- restored from a backup, may have reached the same one.
+    WHERE version = 1 OR (SELECT s.header = began_with FROM midrun.session s WHERE s.id = given.id FOR KEY SHARE)
     ORDER BY id COLLATE "C"
     ON CONFLICT (id) DO UPDATE
     SET version = excluded.version, owner = excluded.owner, has_work = excluded.has_work, updated = excluded.updated,
