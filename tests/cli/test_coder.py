@@ -77,7 +77,7 @@ def test_the_slash_commands_and_a_prompt_file_once_the_folder_is_trusted(provide
             ("/Review calc", "/yes always also allows edit(src/*)"),
             ("/yes please", "use /yes"),
             ("/yes Always", "cut"),
-            ("/compact", "ompact"),
+            ("/compact", "was summarised"),
             ("/cost", "80% cached"),
             ("/export 'my notes.md'", "Saved"),
             ("/export my notes.md", "exists"),
@@ -171,6 +171,9 @@ def test_doctor_says_what_is_set_up_and_what_is_missing(repo, config):  # noqa: 
     assert "midrun.toml, .mcp.json" in midrun("trust", cwd=repo).stdout
     found = findings()
     assert (found["model"], found["folder"]) == ("ok: test", "ok: skills: ship") and "absent-server" in found["mcp"]
+    write(config, {"prompts/Merge.md": "", "prompts/2fa.md": ""})
+    notes = midrun("doctor", cwd=repo).stdout
+    assert "Merge.md is not in use: /merge is one of" in notes and "2fa.md is not in use: a name starts" in notes
     write(config, {"settings.toml": "budgte = 1"})
     refused = midrun("run", "hi", cwd=repo)
     assert refused.returncode == 2 and "did you mean budget?" in refused.stderr

@@ -1,7 +1,8 @@
-"""Monitors, teammates and forks get no more than the agent that starts them."""
+"""Monitors, teammates and forks get no more than the agent that starts them. Only it asks questions."""
 
 from midrun import create_deep_agent, events
-from tests.coder.support import coder, returns, shell, working, writing
+from tests.coder.support import coder, returns, run, shell, working, writing
+from tests.support.asking import DATABASE, ask
 from tests.support.scripted import Script, call, next_event, user_texts
 
 
@@ -56,7 +57,7 @@ async def test_a_teammate_has_its_leads_rules_and_no_more(repo):
 
 
 async def test_a_fork_is_sandboxed_in_its_own_folder(repo):
-    branch = Script(shell(f'touch mine "{repo}/theirs"; ls'))
+    branch = Script(shell(f'touch mine; cd "{repo.parent}" && cd "{repo.name}" && touch theirs'))
     lead = Script(call("fork_run", specs=[{"label": "a", "steer": "go"}]))
     model = by_session(lead, branch, "has been forked")
     async with working(create_deep_agent(model, workspace=repo, project=True, allow_commands=True)) as (session, heard):
@@ -64,3 +65,21 @@ async def test_a_fork_is_sandboxed_in_its_own_folder(repo):
         (fork,) = await session.forks()
     assert [change.path for change in fork.changes] == ["mine"]
     assert not (repo / "theirs").exists() and not (repo / "mine").exists()
+
+
+async def test_it_asks_questions_in_a_session_even_while_it_plans(repo):
+    async with working(coder(repo, ask(DATABASE)), plan=True) as (session, listener):
+        await session.reply((await next_event(listener, events.QuestionAsked)).id, "2")
+        await session.wait_idle()
+        assert [each.content for each in returns(await session.history())] == [{"Database": ["Postgres"]}]
+
+
+async def test_what_could_not_wait_for_an_answer_is_told_that_it_cannot_ask(repo):
+    assert await run(repo, ask(DATABASE)) == []
+    model = by_session(
+        Script(call("delegate_task", agent_name="self", task="ITS JOB")), Script(ask(DATABASE)), "ITS JOB"
+    )
+    async with working(create_deep_agent(model, workspace=repo, project=True)) as (session, listener):
+        assert (await next_event(listener, events.TurnEnded)).outcome == "answered"
+        assert [each.outcome for each in returns(await session.history())] == ["success"]
+    assert "Unknown tool name" in str(model.requests[2][-1])

@@ -139,6 +139,6 @@ async def test_a_command_sees_only_the_variables_that_are_named(repo, config, mo
     ],
 )
 def test_a_prompt_file_takes_its_arguments_and_loses_none(tmp_path, body, arguments, text):
-    write(tmp_path, {"Go On.MD": f"\ufeff---\r\ndescription: 'Does it'\r\n---\r\n{body}\r\n"})
+    write(tmp_path, {"Go On.MD": f"\ufeff--- \r\ndescription: >-\r\n  Does it \r\n--- \r\n{body}\r\n"})
     prompt = prompts.find([tmp_path / "absent", tmp_path])["go-on"]
     assert (prompt.description, prompt.filled(arguments)) == ("Does it", text)

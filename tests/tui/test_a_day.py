@@ -109,7 +109,7 @@ def test_a_task_of_200_steps_takes_five_approvals_and_every_habit_works(claude, 
         screen("pipe-pane", f"cat > {tmp_path}/drawn")
         screen.enter('eval "$(midrun completion bash)"; echo ready $?', "ready 0")
         screen.keys("midrun --budg", "Tab")
-        screen.shows("midrun --budget ")
+        screen.shows("midrun --budget")
         screen.enter("50", "it is not trusted", "$0.00 of $50.00")
         screen.enter("/trust", "is trusted")
         screen.enter("/sandbox", "the network is off")
@@ -118,7 +118,7 @@ def test_a_task_of_200_steps_takes_five_approvals_and_every_habit_works(claude, 
 
         screen.enter("/copy", "to the clipboard")
         eventually(lambda: b"]52;c;" + base64.b64encode(b"All 32 are in.") in (tmp_path / "drawn").read_bytes())
-        screen.enter("/compact", "ompacted")
+        screen.enter("/compact", "was summarised")
         screen.enter("/export ../day.md", "Saved")
         assert (tmp_path / "day.md").read_text().count("**Call**") == 200
         a_second_task(screen, claude, repo)

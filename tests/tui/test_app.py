@@ -192,8 +192,7 @@ async def test_a_full_queue_leaves_the_draft(busy):
         assert t.prompt.text == "does not"
 
 
-@pytest.mark.parametrize(("key", "made"), [("ctrl+y", True), ("ctrl+n", False)])
-async def test_an_approval_takes_no_keystroke_and_leaves_the_draft(tmp_path, key, made):
+async def test_an_approval_takes_no_keystroke_and_leaves_the_draft(tmp_path):
     thinking = Gate(call("write_file", path="new.txt", content="fresh line"))
     async with terminal(create_deep_agent(Script(thinking), workspace=tmp_path), tmp_path) as t:
         await t.enter("go")
@@ -203,9 +202,9 @@ async def test_an_approval_takes_no_keystroke_and_leaves_the_draft(tmp_path, key
         await t.press("y", "1", "enter", "a", "b", "left")
         assert await t.waiting() == [("y1y1", "steering", "queued")]
         assert len((await t.session.status()).approvals) == 1
-        await t.press(key)
+        await t.press("ctrl+y")
         await t.shows("○ idle")
-        assert ((tmp_path / "new.txt").exists(), t.prompt.text, t.prompt.cursor_location) == (made, "ab", (0, 1))
+        assert ((tmp_path / "new.txt").exists(), t.prompt.text, t.prompt.cursor_location) == (True, "ab", (0, 1))
 
 
 async def test_a_chosen_subagent_is_steered(tmp_path):

@@ -78,12 +78,15 @@ async def test_a_plan_is_shown_as_markdown_and_approving_it_ends_plan_mode(codin
 
 async def test_a_commands_end_is_shown_folded_or_not_and_short_lines_do_not_wrap(coding, tmp_path):
     (tmp_path / "a.py").write_text("def add(a, b): pass\n")
-    model = Script(call("read_file", path="a.py"), call("shell", command="seq 1 5000; echo FINAL; exit 1"))
+    failing = call("shell", command="seq 1 5000; echo FINAL; exit 1")
+    model = Script(call("read_file", path="a.py"), failing, "done", call("read_file", path="a.py"))
     async with coding(model, allow=["shell"], size=(80, 30)) as t:
         await t.enter("go")
-        await t.shows("def add(a, b): pass", "✗ shell", "  5000", "  FINAL", "exit code 1", "○ idle")
+        await t.shows("read_file: a.py  1 line", "✗ shell", "  5000", "  FINAL", "exit code 1", "○ idle")
         await t.press("ctrl+o")
         await t.shows("  4990", "  FINAL", "exit code 1")
+        await t.enter("again")
+        await t.shows("def add(a, b): pass")
 
 
 async def test_a_prompt_file_is_a_command_once_the_folder_is_trusted(coding, tmp_path):
@@ -103,7 +106,7 @@ async def test_a_prompt_file_is_a_command_once_the_folder_is_trusted(coding, tmp
 
 async def test_thinking_is_folded_and_is_no_part_of_the_copied_answer(tmp_path):
     async def stream(messages, info):
-        yield {0: DeltaThinkingPart("First I wonder.\nThen I know.")}
+        yield {0: DeltaThinkingPart(content="First I wonder.\nThen I know.")}
         yield "Forty-two."
 
     async with terminal(agent_with(FunctionModel(stream_function=stream)), tmp_path) as t:

@@ -75,6 +75,7 @@ async def test_a_fork_runs_beside_is_compared_and_merged_and_the_merge_is_undone
         await t.shows("Its files and its conversation", "+three")
         await t.press("enter")
         await t.shows("Merged fork-", "wrote three", but_not="to fork-")
+        await t.shows(but_not="◇ forks")
         assert t.file.read_text() == "three\n"
         await t.enter("/undo")
         await t.shows("before the merge", but_not="wrote three")

@@ -117,5 +117,5 @@ async def test_compact_says_what_it_did(tmp_path):
             await t.session.wait_idle()
         before = len(await t.session.history())
         await t.enter("/compact")
-        await t.shows("· The conversation", but_not="Compacting")
+        await t.shows("· To make room", but_not="Compacting")
         assert len(await t.session.history()) < before

@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from midrun.cli.importing import uncollected
 from midrun.coder.project import Project
 from midrun.coder.settings import PROJECT_FILE
 from midrun.model.errors import InvalidMessageError, MidrunError
@@ -136,6 +137,7 @@ class AgentChoice:
             self._sandbox_state = sandbox.chosen(self.project.settings, self.project.folder)[1]
         return self._sandbox_state
 
+    @uncollected()
     def load(self) -> Setup:
         from pydantic_ai.capabilities import ResolveModelId
 
@@ -157,12 +159,18 @@ class AgentChoice:
         from midrun.coder.agent import DeepAgentDeps, create_deep_agent
 
         self.sandbox_state()  # As it is now, whatever is trusted later.
-        thinking = self.thinking or self.project.settings.thinking
+        settings = self.project.settings
+        thinking = self.thinking or settings.thinking
+        unless_set = False if self.is_local else None  # Their tools would take a fifth of its window.
         agent = create_deep_agent(
             self.load_model(),
             project=self.project,
             allow=[*(self.allow or ()), *["edit", "shell", "*"] * self.yes],
             thinking=thinking and thinking != "off" and thinking,
+            include_teams=settings.teams or unless_set,
+            include_monitoring=settings.monitors or unless_set,
+            include_schedules=settings.schedules or unless_set,
+            forking=settings.forks or unless_set,
         )
         # The framework's 50 requests would cut ordinary work short, and someone is there to stop a runaway.
         return Setup(agent, DeepAgentDeps(), {"usage_limits": UsageLimits(request_limit=None)})

@@ -14,7 +14,7 @@ def compact(
     session: options.RemoteSession = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make room in the model's window, as soon as no turn is running.
+    """Make room in the model's window, between turns.
 
     The older conversation is summarised or dropped. The full history keeps all of it.
     """

@@ -26,7 +26,7 @@ def diff(
     session: branching.Session = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare a session's forks: each one's answer, cost, changes and test result."""
+    """Compare the forks' answers, costs, changes and tests."""
 
     async def look() -> list[str]:
         async with branching.find(url, store, session, parent_of=fork) as (parent, _):

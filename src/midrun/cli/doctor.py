@@ -91,7 +91,12 @@ def _sandbox() -> Findings:
 
 
 def _folder() -> Findings:
-    project = Project(Path.cwd())
+    from midrun.views import controls
+    from midrun.views.tui import commands
+
+    project, taken = Project(Path.cwd()), {*commands.COMMANDS, *commands.ALIASES, *controls.COMMANDS}
+    for problem in prompts.unusable(project.prompt_folders(), taken):
+        yield "note", problem
     if notice := project.distrust_notice():
         yield "note", f"{notice} Read, and then run `midrun trust`."
     else:
@@ -101,7 +106,7 @@ def _folder() -> Findings:
     in_use = {
         "instructions": own + [str(file) for file in user_folder().glob("AGENTS.md")],
         "skills": sorted({file.parent.name for library in libraries for file in library.glob("*/SKILL.md")}),
-        "prompt files": [f"/{name}" for name in prompts.find(project.prompt_folders())],
+        "prompt files": [f"/{name}" for name in prompts.find(project.prompt_folders()) if name not in taken],
     }
     for what, names in in_use.items():
         if names:

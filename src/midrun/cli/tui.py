@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import going_on, options, stdin, storage
 from midrun.cli.agent_choice import AgentChoice
+from midrun.cli.importing import uncollected
 from midrun.model.errors import InvalidMessageError
 from midrun.model.folder import private_folder
 from midrun.views import wording
@@ -124,7 +125,8 @@ async def _run(launch: Launch) -> tuple[list[Status], int]:
 
 
 async def run_app(launch: Launch, host: Host) -> int:
-    from midrun.views.tui.app import TerminalApp
+    with uncollected():
+        from midrun.views.tui.app import TerminalApp
 
     recall_file = None
     with suppress(OSError):

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_ai import Agent, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CombinedCapability, LocalWorkspace, PrepareTools
+from pydantic_ai_harness.ask_user import AskUser
 from pydantic_ai_harness.coder import Coder
 from pydantic_ai_harness.repo_context import RepoContext
 from pydantic_ai_harness.sub_agents import SubAgent, SubAgents, TaskControl
@@ -24,6 +25,8 @@ from midrun.coder.policy import Policy
 from midrun.coder.project import Project
 from midrun.coder.set_up import SetUp, skills
 from midrun.coder.settings import Settings
+from midrun.delivery.calls import running_call
+from midrun.engine import choices
 
 
 def policy_for(
@@ -72,6 +75,7 @@ def coder_for(policy: Policy, options: DeepOptions, approvals: AbstractCapabilit
     set_up: list[Any] = []
     if policy.project:
         context, set_up = False, [SetUp(policy.project, options.context_files, options.skill_folders)]
+        set_up += [_questions] * policy.project.settings.questions
     elif options.context_files:
         found: Any = {"walk_up": "repo_root"} if context else {"filenames": (), "nested_traversal": False}
         context = RepoContext(extra_sources=options.context_files, **found)
@@ -80,12 +84,17 @@ def coder_for(policy: Policy, options: DeepOptions, approvals: AbstractCapabilit
     return [Coder(sub_agents=delegation, repo_context=context, detect_loops=options.detects_loops), *set_up, *limits]
 
 
+def _questions(ctx: RunContext[Any]) -> AbstractCapability[Any] | None:
+    """Only a session's own run can wait for an answer. A subagent's is inside a call."""
+    return AskUser[Any](answerer=None) if choices.in_session() and running_call.get() is None else None
+
+
 def features_for(policy: Policy, **wanted: Any) -> list[Any]:
     """Each is `True`, `False`, a capability of its kind, or `None` to leave it to the project's settings."""
     made = []
     for name, given in wanted.items():
         if given is None:
-            given = policy.project is not None and getattr(policy.project.settings, name)
+            given = policy.project is not None and getattr(policy.project.settings, name) is not False
         if not isinstance(given, bool | AbstractCapability):
             raise TypeError(f"{name} are turned on by True, or by midrun's own capability, not by {given!r}")
         if given:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from midrun.model.text import one_line
 from midrun.model.validation import MAX_TEXT_CHARS
 
 _NAME = re.compile(r"[a-z][\w-]*")
-_FRONT_MATTER = re.compile(r"---\n(.*?\n)??---(?:\n|\Z)", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?\n)??---[ \t]*(?:\n|\Z)", re.DOTALL)
 _PLACEHOLDER = re.compile(r"\$(ARGUMENTS\b|[1-9](?![\d]))")
 _ARGUMENT = re.compile(r'"([^"]*)"|(?<!\S)\'([^\']*)\'(?!\S)|(\S+)')
 
@@ -28,7 +28,7 @@ class Prompt:
             front, body = self._read()
         except InvalidMessageError as error:
             return str(error)
-        stated = re.search(r"^description:(.*)", front, re.MULTILINE)
+        stated = re.search(r"^description:(?:[ \t]*[>|][-+]?[ \t]*\n)?(.*)", front, re.MULTILINE)
         return one_line(stated[1].strip().strip("\"'") if stated else body.partition("\n")[0].lstrip("# "))
 
     def filled(self, arguments: str) -> str:
@@ -62,7 +62,23 @@ def find(folders: Iterable[Path]) -> dict[str, Prompt]:
     """The prompt files in `folders`, by their commands' names. Of two with one name, the earlier wins."""
     found: dict[str, Prompt] = {}
     for folder in folders:
-        for path in sorted(folder.glob("*.[mM][dD]")):
-            if _NAME.fullmatch(name := path.stem.lower().replace(" ", "-")) and path.is_file():
+        for name, path in _files(folder):
+            if _NAME.fullmatch(name):
                 found.setdefault(name, Prompt(path))
     return found
+
+
+def unusable(folders: Iterable[Path], taken: Collection[str]) -> Iterator[str]:
+    """A sentence for each prompt file that no command can send."""
+    for folder in folders:
+        for name, path in _files(folder):
+            if name in taken:
+                yield f"{path} is not in use: /{name} is one of midrun's own commands"
+            elif not _NAME.fullmatch(name):
+                yield f"{path} is not in use: a name starts with a to z, and goes on with letters, digits, - and _"
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    for path in sorted(folder.glob("*.[mM][dD]")):
+        if path.is_file():
+            yield path.stem.lower().replace(" ", "-"), path

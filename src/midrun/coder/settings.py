@@ -31,10 +31,12 @@ class Settings:
     network: bool = False
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
-    teams: bool = True
-    monitors: bool = True
-    schedules: bool = True
-    forks: bool = True
+    questions: bool = True
+    teams: bool | None = None
+    """It and the next three are on unless they are `False`, or the model is a local one with little room for them."""
+    monitors: bool | None = None
+    schedules: bool | None = None
+    forks: bool | None = None
     enter: str = "steer"
     bell: bool = True
     webhooks: dict[str, Any] = field(default_factory=dict)
@@ -137,6 +139,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "sandbox.network": _FLAG,
     "sandbox.writable": ("a list of paths", _is_texts),
     "sandbox.hidden": ("a list of paths", _is_texts),
+    "tools.questions": _FLAG,
     "tools.teams": _FLAG,
     "tools.monitors": _FLAG,
     "tools.schedules": _FLAG,

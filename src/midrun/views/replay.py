@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from midrun.model import events
 from midrun.model.codec import EVENT_TEXT_CHARS, dumps
+from midrun.model.message import Delivery
 from midrun.model.text import clip
 from midrun.model.tool_text import clipped, shown_diff, shown_output, summarise
 from midrun.views.wording import REPLAYED
 
-_STEER = "[steering] "
+_LABEL = re.compile(r"\[(?:steering|(steering |follow-up |)via (\S+))\] ")
+_DELIVERIES: dict[str, Delivery] = {"": "started", "steering": "steered", "follow-up": "queued"}
 
 
 def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
-    """What may not be the user's own is shown as the model read it, label and all."""
+    """A batch, or what the queue did not send, is shown as the model read it, labels and all."""
     parts = (part for message in history for part in message["parts"])
     for number, part in enumerate(parts):
         match part:
@@ -51,13 +54,17 @@ def _message(number: int, items: list[Any]) -> events.MessageChanged:
     text = "\n".join(filter(None, texts))
     # Outside text always starts behind a label, so one queued message with none, or with the steer's, is the user's.
     alone = bool(parts) and len(_mark(parts[0], "midrun_ids") or ()) == 1
-    steers = alone and text.startswith(_STEER)
+    label = _LABEL.match(text) if alone else None
+    kind, source = ((label[1] or "").strip() if label[2] else "steering", label[2]) if label else ("", None)
+    known = label or (alone and not text.startswith("["))
+    text = text[label.end() :] if label else text
     return events.MessageChanged(
-        id=f"own-{number}" if steers or (alone and not text.startswith("[")) else f"{REPLAYED}{number}",
+        id=f"{'known-' if known else REPLAYED}{number}",
         state="delivered",
-        priority="steering" if steers else "follow_up",
-        delivery="steered" if steers else "started",
-        text=clip(text.removeprefix(_STEER) if steers else text, EVENT_TEXT_CHARS),
+        priority="steering" if kind == "steering" else "follow_up",
+        delivery=_DELIVERIES[kind],
+        source=source,
+        text=clip(text.replace("\n  ", "\n") if source else text, EVENT_TEXT_CHARS),
         attachments=files,
     )
 

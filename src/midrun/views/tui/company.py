@@ -65,9 +65,9 @@ class Company(Bar):
 
     def follow(self) -> None:
         if self._home != self._host.home.id:
-            self._home, self._team, self._forks = self._host.home.id, None, None
+            self._home, self._team = self._host.home.id, None
             self.companions = [each for each in self.companions if each.kind == "sessions" and each.id != self._home]
-        self._monitors, self._schedules = [], []
+        self._monitors, self._schedules, self._forks = [], [], None
         self.run_worker(self._keep_looking, exclusive=True)  # type: ignore[arg-type]
 
     def hear(self, event: events.Event) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 from importlib import import_module
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from midrun.views.tui.desk import Desk
+if TYPE_CHECKING:
+    from midrun.views.tui.desk import Desk
 
 
 class Command(NamedTuple):
@@ -48,12 +49,12 @@ COMMANDS = {
     "help": Command("general", "", "List the keys and commands"),
     "quit": Command("general", "", "Leave; the queue and the draft are kept"),
 }
-_ALIASES = {"": "help", "?": "help", "exit": "quit", "clear": "new"}
+ALIASES = {"": "help", "?": "help", "exit": "quit", "clear": "new"}
 
 
 async def run(desk: Desk, name: str, argument: str) -> None:
     """Carry out a command of the app's own, one of `views.controls`, or a prompt file."""
-    name = _ALIASES.get(name, name)
+    name = ALIASES.get(name, name)
     if not (command := COMMANDS.get(name)):
         from midrun.views.tui.commands.set_up import run_other
 
