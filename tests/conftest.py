@@ -79,7 +79,7 @@ def provider():
     """An OpenAI-compatible server that gives its `steps` in turn. A step that is an event holds the answer back."""
 
     def answer(items):
-        server.seen.append([value for kind, value in items if kind == "user"])
+        server.seen.append([text for kind, text in items if kind == "user" and not text.startswith("[session note] ")])
         step = server.steps.pop(0) if server.steps else "done"
         if isinstance(step, threading.Event):
             server.holding.set()

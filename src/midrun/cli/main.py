@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from midrun import __version__
+from midrun.cli.importing import uncollected
 from midrun.model.errors import MidrunError, needs_extra
 from midrun.model.text import printable
 
@@ -69,7 +70,7 @@ def main() -> None:
 
 
 def dispatch(args: list[str]) -> None:
-    with needs_extra("cli"):
+    with needs_extra("cli"), uncollected():
         import typer
 
     if completing := bool(os.environ.get(COMPLETING)):
@@ -83,8 +84,9 @@ def dispatch(args: list[str]) -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(help=_HELP, epilog="midrun --version prints the version.")(lambda: None)
-    for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
-        app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
+    with uncollected():
+        for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
+            app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
     app(args, prog_name="midrun")
 
 
