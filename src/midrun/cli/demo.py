@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 from midrun.cli import options, stdin
 from midrun.cli.plain.run import PlainRun
 from midrun.model import events
+from midrun.model.errors import InvalidMessageError
 from midrun.model.tasks import in_background
 from midrun.session.session import Session
 
@@ -34,12 +35,15 @@ def demo(
         Literal["steer", "team"], Argument(case_sensitive=False, help="One agent to steer, or a lead and its team.")
     ] = "steer",
     plain: Annotated[bool, Option("--plain", help="Print lines as `midrun run` does, even on a terminal.")] = False,
+    web: Annotated[bool, Option("--web", help="Open it in a browser.")] = False,
     steer_stdin: Annotated[bool, Option("--steer-stdin", help="Take piped lines as typed ones.")] = False,
     listen: options.Listen = False,
     pace: Annotated[float, Option(min=0, max=4, metavar="FACTOR", help="Scales the script's delays.")] = 1,
     as_json: options.Json = False,
 ) -> None:
     """Try it with no key and no download."""
+    if web and (plain or steer_stdin or listen or as_json):
+        raise InvalidMessageError("--web does not go with --plain, --steer-stdin, --listen or --json")
     with tempfile.TemporaryDirectory(prefix="midrun-demo-") as name:
 
         def load() -> Setup:
@@ -47,7 +51,9 @@ def demo(
 
             return (demo_team.set_up if which == "team" else demo.set_up)(Path(name), pace)
 
-        if stdin.is_terminal() and sys.stdout.isatty() and not (plain or steer_stdin or as_json):
+        if web:
+            _in_browser(load(), which)
+        elif stdin.is_terminal() and sys.stdout.isatty() and not (plain or steer_stdin or as_json):
             from midrun.cli.tui import open_app
             from midrun.views.tui.launch import Launch
 
@@ -58,6 +64,16 @@ def demo(
             takes_lines = steer_stdin or (stdin.is_terminal() and stdin.in_foreground())
             run = PlainRun(Session(setup.agent, setup.deps), as_json, takes_lines, listen, saved=False)
             raise Exit(asyncio.run(_run(run, which)))
+
+
+def _in_browser(setup: Setup, which: str) -> None:
+    from midrun.cli.browser import serve_page
+    from midrun.session.pool import SessionPool
+    from midrun.views.web.welcome import Welcome
+
+    steers = ["Add a docstring too.", "Write a changelog.", "Get a review."]
+    welcome = Welcome("demo", _NOTICE, *(([_TEAM_TASK], []) if which == "team" else ([_TASK], steers)))
+    serve_page(SessionPool(setup.agent, setup.deps), welcome, grace=0, publish=False)
 
 
 async def _run(run: PlainRun, which: str) -> int:

@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import sys
-from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from midrun import DEFAULT_MAX_PENDING
 from midrun.cli import bridges, options, storage
 from midrun.cli.agent_choice import AgentChoice, imported
-from midrun.cli.signals import first_signal
+from midrun.cli.serving import log_to_stderr, until_signalled
 from midrun.client import endpoint
 from midrun.model.errors import InvalidMessageError
-from midrun.model.folder import private_folder
-from midrun.model.text import printable
 from midrun.views.http import create_app
-
-if TYPE_CHECKING:
-    from starlette.applications import Starlette
 
 
 def serve(
@@ -82,7 +75,7 @@ def serve(
     github_api: bridges.GitHubApi = bridges.GITHUB_API,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Log every change of a message's state.")] = False,
 ) -> None:
-    """Serve many sessions over HTTP.
+    """Serve many sessions over HTTP, with the web page at /.
 
     Its own token comes from MIDRUN_TOKEN, or is generated; `midrun tokens` makes narrower ones.
     On Postgres, run as many of these as you like.
@@ -112,10 +105,7 @@ def serve(
         )
         setup = choice.load()
         agent_name = choice.name(agent_name, setup)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("midrun").setLevel(logging.INFO if verbose else logging.NOTSET)
+    log_to_stderr(verbose)
     pool = SessionPool(
         setup.agent if setup else None,
         setup.deps if setup else None,
@@ -143,28 +133,8 @@ def serve(
     bridged.add_github(github, github_repo, github_approver, github_api)
     bridged.add_mappings(Path.cwd(), trust)
     app.state.hooks = bridged.hooks
-    asyncio.run(_serve(bridged, app, host, port, token, given is None, grace))
 
+    def announce(url: str) -> None:
+        print(f"Serving at {url}" + f" with the token {token}" * (given is None), file=sys.stderr, flush=True)
 
-async def _serve(
-    bridged: bridges.Bridges, app: Starlette, host: str, port: int, token: str, tell_token: bool, grace: float
-) -> None:
-    from midrun.views.http.server import serving
-
-    with first_signal() as signalled, ExitStack() as files:
-        # The port is taken first, so that a worker that cannot listen never starts a turn.
-        async with bridged.running(), serving(app, host, port) as url, bridged.pool as pool:
-            try:
-                path = private_folder(Path.cwd()) / endpoint.SERVER_FILE
-                files.enter_context(endpoint.published(path, url, token))
-            except OSError as error:
-                print(f"Commands will need --url to find this server: {error}", file=sys.stderr)
-            print(f"Serving at {url}" + f" with the token {token}" * tell_token, file=sys.stderr, flush=True)
-            await signalled
-            await pool.close(grace)  # Messages are still taken meanwhile, for the next worker to run.
-
-
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        """Later lines are indented, so that no sender's text can pass for a record."""
-        return printable(super().format(record)).replace("\n", "\n  ")
+    asyncio.run(until_signalled(pool, app, host, port, token, announce, grace, bridged.running()))

@@ -58,6 +58,8 @@ class Status:
     """The latest reason for that."""
     condition: Condition | Literal["damaged"] | None = None
     """A finer word than `state`. It is given only in a list of sessions."""
+    opener: str | None = None
+    """The id of the message that is to start the turn. While it is first of its priority, even steers go after it."""
 
     @property
     def cursor(self) -> str:
@@ -91,6 +93,7 @@ class Status:
             config=header.configured,
             stuck=header.stuck,
             stuck_error=header.stuck_error if header.stuck else None,
+            opener=header.opener,
         )
 
     def activity(self) -> Activity:

@@ -13,8 +13,10 @@ from midrun.client.endpoint import checked_token
 from midrun.views.http import openapi, refusals
 from midrun.views.http.access import Access
 from midrun.views.http.origins import Origins
-from midrun.views.http.routes import ROUTERS
+from midrun.views.http.routes import ROUTERS, page
 from midrun.views.http.routing import Router, is_pool, served
+from midrun.views.web.links import Links
+from midrun.views.web.welcome import Welcome
 
 if TYPE_CHECKING:
     from midrun.session.pool import SessionPool
@@ -59,6 +61,7 @@ def build_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.target, app.state.access = target, access
+    app.state.links, app.state.welcome = Links(), Welcome()
     # One flat list, since FastAPI matches an included router's routes twice for each request.
-    app.router.routes.extend(map(served, [*routes, *own.routes, *theirs]))
+    app.router.routes.extend(map(served, [*routes, *own.routes, *page.router.routes, *theirs]))
     return app

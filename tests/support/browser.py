@@ -1,0 +1,41 @@
+"""Debian's Chromium, and a real server for it."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+from playwright.async_api import async_playwright
+
+from midrun import create_app
+from midrun.views.http.server import serving
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+TOKEN = "the-servers-own-token"
+
+
+@asynccontextmanager
+async def chromium():
+    # No name but loopback's resolves, so neither the browser nor a page can reach another host.
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+class Site:
+    """A pool or a session, and its page."""
+
+    def __init__(self, target, app, url):
+        self.target, self.app, self.url = target, app, url
+
+    def link(self, token=TOKEN):
+        return f"{self.url}/{self.app.state.links.make(token)}"
+
+
+@asynccontextmanager
+async def site(target, port=0, **options):
+    app = create_app(target, **{"token": TOKEN} | options)
+    async with serving(app, "127.0.0.1", port) as url, target:
+        yield Site(target, app, url)
