@@ -7,7 +7,7 @@ import sys
 os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
 
-from benchmarks import branches, clocks, commands, library, parked, postgres, teams, terminal
+from benchmarks import branches, clocks, commands, library, parked, postgres, scale, teams, terminal, turns
 
 BENCHMARKS = {
     "overhead": library.overhead,
@@ -16,6 +16,8 @@ BENCHMARKS = {
     "interrupt": library.interrupt,
     "memory": library.memory,
     "saving": library.saving,
+    "turn": turns.stored_turn,
+    "durable-step": turns.durable_step,
     "parked": parked.parked,
     "teams": teams.latency,
     "fork": branches.forking,
@@ -26,7 +28,7 @@ BENCHMARKS = {
     "keystroke": terminal.keystroke,
     "postgres-sends": postgres.sends,
     "postgres-wake": postgres.wake,
-    "postgres-many": postgres.many_sessions,
+    "postgres-many": scale.many_sessions,
     "postgres-idle": postgres.idle_sessions,
     "schedules": clocks.schedules,
     "monitor": clocks.monitor,

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, ToolCallPart, UserPromptPart
-from pydantic_ai.models.function import AgentInfo, FunctionModel
+from pydantic_ai.models.function import AgentInfo, DeltaToolCall, FunctionModel
 from pydantic_ai.usage import RequestUsage
 
-SLOW_SECONDS = 30
+SLOW_SECONDS = 60
 _USAGE = RequestUsage(input_tokens=1, output_tokens=1)  # Or the model would spend time on estimating it.
 
 
@@ -24,10 +24,15 @@ def stepping(requests: int, **options: Any) -> Agent[None, str]:
         made += 1
         return ModelResponse([ToolCallPart("work", {}) if made % requests else TextPart("done")], usage=_USAGE)
 
+    async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:
+        nonlocal made
+        made += 1
+        yield {0: DeltaToolCall("work", "{}")} if made % requests else "done"
+
     async def work() -> str:
         return "worked"
 
-    return Agent(FunctionModel(respond), tools=[work], **options)
+    return Agent(FunctionModel(respond, stream_function=stream), tools=[work], **options)
 
 
 def history(length: int) -> list[ModelMessage]:
@@ -38,11 +43,16 @@ def history(length: int) -> list[ModelMessage]:
 
 
 def _taking(seconds: float) -> Agent[None, str]:
-    async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[str]:
-        await asyncio.sleep(seconds)
-        yield "done"
+    """Told to `deploy`, it asks for approval. Told to be `slow`, it takes longer."""
 
-    return Agent(FunctionModel(stream_function=stream))
+    async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:
+        said = str(messages[-1].parts[0].content)
+        await asyncio.sleep(SLOW_SECONDS if "slow" in said else seconds)
+        yield {0: DeltaToolCall("deploy", "{}")} if "deploy" in said else "done"
+
+    agent = Agent(FunctionModel(stream_function=stream))
+    agent.tool_plain(name="deploy", requires_approval=True)(lambda: "done")
+    return agent
 
 
-instant, slow, stuck = _taking(0), _taking(SLOW_SECONDS), _taking(3600)
+instant, stuck = _taking(0), _taking(3600)

@@ -40,6 +40,17 @@ class Result:
         )
 
 
+@dataclass
+class Size:
+    """A figure that has nothing to be compared with."""
+
+    work: str
+    kib: float
+
+    def __str__(self) -> str:
+        return f"| {self.work} | {self.kib:.3g} KiB | | | |"
+
+
 async def compare(
     work: str, ours: Sample, against: str, theirs: Sample, unit: str, rounds: int, **target: float | None
 ) -> Result:

@@ -11,24 +11,12 @@ import tracemalloc
 from collections.abc import AsyncIterator
 from functools import partial
 
-from pydantic_ai import Agent
-from pydantic_ai.messages import ModelMessage
-from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
-
+from benchmarks import agents
 from benchmarks.measure import Result, compare
 from midrun import SessionPool
 
 PARKED = 1_000
 _names = itertools.count()
-
-
-def _agent() -> Agent[None, str]:
-    async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
-        yield {0: DeltaToolCall("deploy", "{}")} if "deploy" in str(messages[-1].parts[0].content) else "done"
-
-    agent = Agent(FunctionModel(stream_function=stream))
-    agent.tool_plain(name="deploy", requires_approval=True)(lambda: "done")
-    return agent
 
 
 async def _park(pool: SessionPool, count: int) -> None:
@@ -49,7 +37,7 @@ async def _turn(pool: SessionPool) -> float:
 async def parked() -> AsyncIterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         for where, urls in (("memory", [None] * 2), ("SQLite", [f"sqlite:///{folder}/{n}.db" for n in range(2)])):
-            full, empty = (SessionPool(_agent(), store=url, concurrency=2) for url in urls)
+            full, empty = (SessionPool(agents.instant, store=url, concurrency=2) for url in urls)
             async with full, empty:
                 await _park(full, 10)
                 gc.collect()

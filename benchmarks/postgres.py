@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import asyncpg
@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment
-from midrun import SessionPool, events
+from midrun import SessionPool
 from midrun.session.local import Home, LocalSession
 from midrun.store import open_store
 from tests.support.postgres import Server
@@ -97,31 +97,21 @@ async def wake() -> AsyncIterator[Result]:
             await session.wait_idle()
             return (claimed.timestamp() - start) * 1e3
 
+        async def commit_and_notify() -> float:
+            await asyncio.sleep(0.02)
+            start = time.perf_counter()
+            await sender.execute("WITH put AS (INSERT INTO bare VALUES ($1)) SELECT pg_notify('bare', $1)", "hello")
+            return (await heard.get() - start) * 1e3
+
+        await sender.execute("CREATE TABLE bare (body text)")
+        work = "One committed insert with its NOTIFY"
+        yield await compare(work, commit_and_notify, "a NOTIFY round trip", notify, "ms", 101)
         with _worker(server.url, "instant"):
             async with SessionPool(agents.instant, store=server.url, concurrency=0) as front:
                 work = "Send on one worker to claim on another"
                 yield await compare(work, send, "a NOTIFY round trip", notify, "ms", 101, at_most=3)
         await sender.close()
         await listener.close()
-
-
-async def many_sessions() -> AsyncIterator[Result]:
-    async def first(session: LocalSession, kind: type[events.Event]) -> events.Event:
-        async with aclosing(session.events(0)) as listener:
-            return await anext(event async for event in listener if isinstance(event, kind))
-
-    options = ("--concurrency", "250")
-    with Server(fsync=True) as server, _worker(server.url, "slow", *options), _worker(server.url, "slow", *options):
-        async with SessionPool(agents.instant, store=server.url, concurrency=0) as front:
-            sessions = [front.session(f"s{number}") for number in range(500)]
-            sent = await asyncio.gather(*(session.send("go") for session in sessions))
-            asked = [(await first(session, events.Waiting)).since for session in sessions]
-            answered = [await session.queue.wait(message.id) for session, message in zip(sessions, sent, strict=True)]
-    assert all(message.attempts == 1 for message in answered), "a session was taken over"
-    first_answer = min(message.settled_at.timestamp() for message in answered)
-    at_once = sum(since < first_answer for since in asked)
-    work = f"Sessions inside a {agents.SLOW_SECONDS} s model request at once, two workers"
-    yield Result(work, at_once, 500, "started", "sessions", at_once / 500, at_least=1)
 
 
 async def idle_sessions() -> AsyncIterator[Result]:

@@ -1,5 +1,7 @@
 """Postgres reads without locks, so another process can commit between two reads of one rule."""
 
+import asyncio
+
 import pytest
 
 from midrun import MessageQueue
@@ -61,3 +63,15 @@ async def test_a_remembered_header_saves_the_read_and_is_never_trusted(postgres_
     assert [message.content for message in await ours.drain_steering()] == ["four"]  # It says that there is nothing.
     await ours.close()
     await rival.close()
+
+
+async def test_the_wait_for_a_connection_does_not_count_against_a_query(postgres_url):
+    queue = MessageQueue(store=postgres_url)
+    await queue.steer("opens a connection")
+    link = queue._store._link()
+    link._address.connect_seconds, link._slots = -2, asyncio.Semaphore(0)  # The query's own limit alone holds.
+    in_line = asyncio.create_task(link.fetch("depth", timeout=1))
+    assert not (await asyncio.wait([in_line], timeout=1.5))[0]
+    link._slots.release()
+    assert (await in_line)[0][0] == 1
+    await queue.close()

@@ -16,6 +16,8 @@ from midrun.store.base import logger
 from midrun.store.transaction import Transaction
 
 _DAMAGED_SECONDS = 300.0
+_TAKEN_AT_ONCE = 16
+"""In a burst, a worker takes sessions up only as fast as it can start them, and leaves the rest to others."""
 
 
 class Crew:
@@ -32,6 +34,7 @@ class Crew:
         self._size = size
         self._runner_for = runner_for
         self._on_room = on_room
+        self._door = asyncio.Semaphore(_TAKEN_AT_ONCE)
         self._runners: set[Runner] = set()
         self._waiting = Counter[str]()
         """The running sessions that only wait, and so do not count."""
@@ -77,7 +80,7 @@ class Crew:
         telemetry.running.add(1)
         try:
             if not self._closing:
-                await runner.visit(self.agent)
+                await runner.visit(self.agent, self._door)
         except DamagedError as error:
             logger.error("%s", error)
             self._damaged[session_id] = time.monotonic() + _DAMAGED_SECONDS

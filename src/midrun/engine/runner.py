@@ -55,10 +55,12 @@ class Runner:
         self._hand_over_by: float | None = None
         self._turn: Turn | None = None
 
-    async def visit(self, agent: str) -> None:
+    async def visit(self, agent: str, door: asyncio.Semaphore) -> None:
         """Take the lease if the session has work for this agent and no worker, do that work, and give the lease up."""
         self._visiting = True
-        if begun := await self._lease.acquire_by(turns.take_up, agent):
+        async with door:
+            begun = self._hand_over_by is None and await self._lease.acquire_by(turns.take_up, agent)
+        if begun:
             if isinstance(begun, turns.Begun):
                 await self._run(begun)
             await self.run_until_idle()

@@ -6,8 +6,7 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -86,7 +85,7 @@ class Link:
         self.header = _Grouped(self._read_headers)
         """Gives a session's header as JSON, or `None`, and whether its lease holds."""
         self.commit = _Grouped(self._commit)
-        """Takes changes and their session's row, which ends with the header that they began with. Gives whether it took."""
+        """Takes changes and their session's row, ending with the header they began with. Gives whether it took."""
         self.failure: tuple[float, StoreError] | None = None
         """When a query last failed, and why."""
         self._address = address
@@ -110,35 +109,37 @@ class Link:
         return await self._fetch(QUERIES[query], args, timeout)
 
     async def _fetch(self, sql: str, args: Sequence[Any], timeout: float) -> list[Any]:
-        loop, seconds = asyncio.get_running_loop(), max(timeout, self._address.connect_seconds + 2)
-        try:
-            async with asyncio.timeout(None) as limit:
-                # The grace starts when the loop notices the time. If a tool blocked it, the answer may be there.
-                timer = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + _GRACE_SECONDS))
-                try:
-                    async with self._connection() as connection:
-                        if not self._migrated:
-                            await self._migrate(connection, timer.cancel)
-                        return await connection.fetch(sql, *args, timeout=seconds if timer.cancelled() else None)
-                finally:
-                    timer.cancel()
-        except FAILURES as error:
-            self.failure = time.monotonic(), self._address.explain(error)
-            raise self.failure[1] from None
+        in_line_since = time.monotonic()
+        async with self._slots:  # A long line is no failure, so the time limit starts after it.
+            if self.failure and self.failure[0] > in_line_since:
+                raise self.failure[1]
+            try:
+                return await self._run(sql, args, max(timeout, self._address.connect_seconds + 2))
+            except FAILURES as error:
+                self.failure = time.monotonic(), self._address.explain(error)
+                raise self.failure[1] from None
 
-    @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[asyncpg.Connection[Any]]:
+    async def _run(self, sql: str, args: Sequence[Any], seconds: float) -> list[Any]:
         # asyncpg's own pool waits on the server to tidy a connection whose query was cut short, so an
         # unreachable server would hang the sender. Here such a connection is dropped.
-        async with self._slots:
-            self._free = [connection for connection in self._free if not connection.is_closed()]
-            connection = self._free.pop() if self._free else await self.connect()
+        loop, connection = asyncio.get_running_loop(), None
+        async with asyncio.timeout(None) as limit:
+            # The grace starts when the loop notices the time. If a tool blocked it, the answer may be there.
+            timer = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + _GRACE_SECONDS))
             try:
-                yield connection
+                self._free = [each for each in self._free if not each.is_closed()]
+                connection = self._free.pop() if self._free else await self.connect()
+                if not self._migrated:
+                    await self._migrate(connection, timer.cancel)
+                rows = await connection.fetch(sql, *args, timeout=seconds if timer.cancelled() else None)
             except BaseException:
-                connection.terminate()
+                if connection:
+                    connection.terminate()
                 raise
-            self._free.append(connection)
+            finally:
+                timer.cancel()
+        self._free.append(connection)
+        return rows
 
     async def _migrate(self, connection: asyncpg.Connection[Any], lift_time_limit: Callable[[], None]) -> None:
         async with connection.transaction(isolation="read_committed"):

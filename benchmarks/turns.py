@@ -1,0 +1,106 @@
+"""What it costs to run a turn in a stored session."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+
+from dbos import DBOS
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec.dbos import DBOSDurability
+
+from benchmarks import agents
+from benchmarks.measure import Result, Sample, compare
+from midrun import SessionPool
+from midrun.engine.transcript import encode
+from midrun.rules import history
+from midrun.store.transaction import Transaction
+from tests.support.postgres import Server
+
+STEPS = 10
+
+
+async def _listen(ctx: RunContext[None], events: AsyncIterable[object]) -> None:
+    async for _ in events:
+        pass
+
+
+def _bare(requests: int, length: int, **options: object) -> Sample:
+    agent, earlier = agents.stepping(requests), agents.history(length)
+
+    async def cpu() -> float:
+        start = time.process_time()
+        await agent.run("go", message_history=earlier, **options)
+        return (time.process_time() - start) * 1e3
+
+    return cpu
+
+
+async def _answer(pool: SessionPool, name: str) -> None:
+    session = pool.session(name)
+    await session.send("go")
+    assert (await session.wait_idle()).error is None
+
+
+def _stored(pool: SessionPool, length: int) -> Sample:
+    """Each sample is the second turn here of a session that has a history of that length."""
+    bodies, made = [encode(message).body for message in agents.history(length)], 0
+
+    async def fill(tx: Transaction) -> None:
+        history.append(tx, bodies)
+
+    async def cpu() -> float:
+        nonlocal made
+        made += 1
+        await pool._store.transact(name := f"s{length}-{made}", fill)
+        await _answer(pool, name)
+        start = time.process_time()
+        await _answer(pool, name)
+        return (time.process_time() - start) * 1e3
+
+    return cpu
+
+
+async def stored_turn() -> AsyncIterator[Result]:
+    for requests, length, rounds, target in ((1, 100, 60, 1.5), (STEPS, 100, 20, 1.5), (1, 5_000, 9, 1.15)):
+        work = f"CPU for a turn of {requests} request{'s' * (requests > 1)}, {length:,} messages"
+        with tempfile.TemporaryDirectory() as folder:
+            async with SessionPool(agents.stepping(requests), store=f"sqlite:///{folder}/turns.db") as pool:
+                ours, bare = _stored(pool, length), _bare(requests, length + 2 * requests)
+                yield await compare(
+                    f"{work}, a pool on SQLite", ours, "a bare agent", bare, "ms", rounds, at_most=target
+                )
+        if length == 100:
+            streaming = _bare(requests, length + 2 * requests, event_stream_handler=_listen)
+            yield await compare(f"{work}, a bare agent that streams", streaming, "a bare agent", bare, "ms", rounds)
+
+
+async def durable_step() -> AsyncIterator[Result]:
+    with Server(fsync=True) as server:
+        DBOS(
+            config={"name": "peer", "system_database_url": server.url, "run_admin_server": False, "log_level": "ERROR"}
+        )
+        durable, made = agents.stepping(STEPS, name="peer", capabilities=[DBOSDurability()]), 0
+
+        @DBOS.workflow()
+        async def workflow() -> str:
+            return (await durable.run("go")).output
+
+        async def theirs() -> float:
+            start = time.perf_counter()
+            await workflow()
+            return (time.perf_counter() - start) / STEPS * 1e3
+
+        async def ours() -> float:
+            nonlocal made
+            made, start = made + 1, time.perf_counter()
+            await _answer(pool, f"s{made}")
+            return (time.perf_counter() - start) / STEPS * 1e3
+
+        DBOS.launch()
+        try:
+            async with SessionPool(agents.stepping(STEPS), store=server.url) as pool:
+                yield await compare("A durable step on Postgres", ours, "DBOS", theirs, "ms", 30, at_most=0.7)
+        finally:
+            DBOS.destroy(destroy_registry=True)
