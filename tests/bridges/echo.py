@@ -1,22 +1,18 @@
-"""An agent for `midrun serve --agent`. It answers with each tag that it was sent since its last answer."""
+"""An agent for `midrun serve --agent`. It answers with every tag that its session has been sent, repeats included."""
 
 import asyncio
 import re
 
-from pydantic_ai.messages import ModelResponse
-
 from tests.bridges.support import asking_agent
-from tests.support.scripted import Script, call, user_texts
+from tests.support.scripted import Script, call, outline, user_texts
 
 
 async def respond(messages):
     await asyncio.sleep(0.2)  # So that each kill finds turns under way.
-    responses = [index for index, each in enumerate(messages) if isinstance(each, ModelResponse)]
-    answered = max((index for index in responses if messages[index].text), default=-1)
-    said = " ".join(user_texts(messages[answered + 1 :]))
-    if "deploy" in said and not responses:
+    said = " ".join(user_texts(messages))
+    if "deploy" in said and "result: deployed to prod" not in outline(messages):  # A kill can interrupt the call.
         return call("deploy", to="prod")
-    return " ".join(sorted({*re.findall(r"tag-\w+", said)})) or "nothing new"
+    return " ".join(re.findall(r"\] (tag-\w+)", said))
 
 
 agent = asking_agent(Script(then=respond))

@@ -134,9 +134,9 @@ async def test_a_review_counts_from_when_it_is_submitted(hub, sqlite_url):
         await hub.github("POST", reviews, body="@agent live", event="COMMENT")
         await until(lambda: hub.answers(number))
     await hub.github("POST", f"{reviews}/{draft['id']}/events", "bob", body="@agent missed", event="REQUEST_CHANGES")
-    await hub.github(
-        "PATCH", f"/issues/{number}", title="Fixed"
-    )  # GitHub counts a review as a change; the emulator not.
+    # GitHub lists a pull request among the issues, which the emulator does not.
+    issues = [await hub.github("GET", f"/pulls/{number}") | {"pull_request": {"merged_at": None}}]
+    hub.api.before = lambda request: web.json_response(issues) if request.path.endswith("/issues") else None
     async with served(hub, model, store=sqlite_url) as server:
         await settled(session_of(server, number))
     assert [text.partition("] ")[2].split("\n")[0] for text in model.seen[-1]] == ["live", "missed", "this line"]
@@ -148,6 +148,7 @@ async def test_a_comment_that_was_edited_into_an_approval_allows_nothing(hub, sq
         await settled(session_of(server, number := await heard(hub, hub.issue("@agent ship it"))))
     comment = await hub.comment(number, "Not yet.")
     approve = re.search(r"`(@agent approve \w+)`", (await hub.answers(number))[0])[1]
+    await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
     await hub.github("PATCH", f"/issues/comments/{comment['id']}", "bob", body=approve)
     await hub.comment(number, "@agent help")
     async with served(hub, agent, store=sqlite_url) as server:

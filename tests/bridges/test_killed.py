@@ -1,10 +1,11 @@
-"""Both bridges against the emulator, with the strict server's socket, while `midrun serve` is killed again and again."""
+"""Both bridges against the emulator and the strict server's socket, while `midrun serve` is killed again and again."""
 
 import asyncio
 import json
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
@@ -24,13 +25,14 @@ TO_A_LIFE = THREADS // len(MOMENTS)
 class Lives(list):
     """Each life brings new threads, and is killed the tenth time that its moment comes for one of them."""
 
-    def __init__(self):
-        self.up, self._seen = asyncio.Event(), Counter()
+    def __init__(self, hook):
+        self.up, self._hook, self._seen = asyncio.Event(), hook, Counter()
 
     async def begin(self, running):
         running.killed = asyncio.Event()
         self.append(running)
-        return await asyncio.to_thread(running.served_url)
+        self._hook.url = await asyncio.to_thread(running.served_url)
+        self.up.set()
 
     def ends_at(self, moment, body):
         life, tag = len(self) - 1, re.search(rb"tag-[sg](\d+)", body)
@@ -38,17 +40,35 @@ class Lives(list):
             self._seen[life] += 1
             if self._seen[life] == 10:
                 self.up.clear()
+                self._hook.url = None
                 self[-1].process.kill()
                 self[-1].killed.set()
                 return True
         return False
 
 
-@pytest.mark.timeout(600)
+def messages_of(service, n):
+    """A thread's messages. One in 25 needs an approval, one in 5 has a follow-up, and one in 5 a steer."""
+    tag = f"tag-{service}{n}"
+    if n % 25 == 1:
+        return [f"{tag} deploy"]
+    return [tag, *{0: [f"later: {tag}b"], 2: [f"{tag}b"]}.get(n % 5, [])]
+
+
+def check(said, posts):
+    """The agent lists every tag that it has read. So each answer has to add to the last, and the last has them all."""
+    answers = [post.split() for post in posts if post.startswith("tag-")]
+    assert answers and sorted(answers[-1]) == re.findall(r"tag-\w+", " ".join(said)), posts
+    assert all(later[: len(first)] == first != later for first, later in pairwise(answers)), posts
+    assert (len(posts) > len(answers)) == ("deploy" in said[0]), posts
+    return len(answers)
+
+
+@pytest.mark.timeout(900)
 async def test_every_message_is_answered_once_in_its_own_thread(emulator, http, listen, stack, tmp_path):
-    people, store = People(http, emulator), f"sqlite:///{tmp_path}/sessions.db?timeout=3"
+    people, store = People(http, emulator), f"sqlite:///{tmp_path}/sessions.db?timeout=5"
     slack, github, hook = [await stack.enter_async_context(Proxy(url)) for url in (*emulator.values(), None)]
-    hook_url, strict, lives = await listen(hook), StrictSlack(), Lives()
+    hook_url, strict, lives = await listen(hook), StrictSlack(), Lives(hook)
     await people.set_up_github(hook_url, "s")
     alice, bot = [(await people.slack("auth.test", who))["user_id"] for who in ("alice", "agent")]
     channels = (await people.slack("conversations.list"))["channels"]
@@ -85,17 +105,20 @@ async def test_every_message_is_answered_once_in_its_own_thread(emulator, http, 
                 return
         raise AssertionError(f"it was never acknowledged:\n{lives[-1].output}")
 
-    async def posts_in(thread):
-        messages = (await people.slack("conversations.replies", channel=channel, ts=thread))["messages"]
-        return [each for each in messages if each["user"] == bot], messages[0].get("reactions", [])
+    async def thread_of(ts):
+        """Its messages from people, and those from the agent."""
+        messages = (await people.slack("conversations.replies", channel=channel, ts=ts))["messages"]
+        return [[each for each in messages if (each["user"] == bot) == ours] for ours in (False, True)]
 
-    async def asked_in(thread):
-        await asyncio.sleep(0.5)
-        return (await posts_in(thread))[0]
-
-    async def asked_on(number):
-        await asyncio.sleep(0.5)
-        return lives.up.is_set() and await people.answers(number)
+    async def new_posts(posts):
+        """Each post of the agent's as it comes. There may be several approvals, if a kill interrupts the call."""
+        seen = 0
+        while True:
+            await asyncio.sleep(0.5)
+            await lives.up.wait()
+            for post in (await posts())[seen:]:
+                seen += 1
+                yield post
 
     threads, issues = {}, {}
 
@@ -105,32 +128,34 @@ async def test_every_message_is_answered_once_in_its_own_thread(emulator, http, 
             await deliver({"type": "event_callback", "event": message | {"channel": channel}}, n % 2)
             return message["ts"]
 
-        thread = await say(f"<@{bot}> tag-s{n}" + " deploy" * (n % 25 == 1))
-        threads[thread] = expected = [f"tag-s{n}"]
-        if n % 25 == 1:
-            (asked,) = await until(lambda: asked_in(thread), patience=200)
-            await deliver(strict.click_on(asked | {"channel": channel}, "Approve", alice), n % 2)
-            expected.insert(0, f"Approved by <@{alice}>")
-        elif n % 5 == 0:
-            await say(f"later: tag-s{n}b", thread_ts=thread)
-            expected.append(f"tag-s{n}b")
+        async def posts():
+            return (await thread_of(thread))[1]
+
+        first, *others = said = messages_of("s", n)
+        threads[thread := await say(f"<@{bot}> {first}")] = said
+        for text in others:
+            await say(text, thread_ts=thread)
+        if "deploy" in first:
+            async for post in new_posts(posts):
+                if post["text"].startswith("tag-"):
+                    break
+                await deliver(strict.click_on(post | {"channel": channel}, "Approve", alice), n % 2)
 
     async def on_github(n):
-        number = (await people.issue(f"@agent tag-g{n}" + " deploy" * (n % 25 == 1)))["number"]
-        issues[number] = expected = [f"tag-g{n}"]
-        if n % 25 == 1:
-            (asked,) = await until(lambda: asked_on(number), patience=200)
-            await people.comment(number, re.search(r"`(@agent approve \w+)`", asked)[1])
-            expected.append(asked)
-        elif n % 5 == 0:
-            await people.comment(number, f"@agent later: tag-g{n}b", "bob")
-            expected.append(f"tag-g{n}b")
+        first, *others = said = messages_of("g", n)
+        issues[number := (await people.issue(f"@agent {first}"))["number"]] = said
+        for text in others:
+            await people.comment(number, f"@agent {text}", "bob")
+        if "deploy" in first:
+            async for post in new_posts(lambda: people.answers(number)):
+                if post.startswith("tag-"):
+                    break
+                await people.comment(number, re.search(r"`(@agent approve \w+)`", post)[1])
 
     async def start():
-        hook.url = await lives.begin(stack.enter_context(Running("serve", *options, cwd=tmp_path, **secrets)))
-        lives.up.set()
+        await lives.begin(stack.enter_context(Running("serve", *options, cwd=tmp_path, **secrets)))
 
-    async with asyncio.timeout(400), asyncio.TaskGroup() as tasks:
+    async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
         for first in range(0, THREADS, TO_A_LIFE):
             await start()
             for n in range(first, first + TO_A_LIFE):
@@ -151,9 +176,12 @@ async def test_every_message_is_answered_once_in_its_own_thread(emulator, http, 
     assert [life.process.poll() for life in lives] == [-9] * len(MOMENTS) + [None]
     assert not [life.output for life in lives if "Traceback" in life.output]
     assert len(threads) == len(issues) == THREADS
-    for thread, expected in threads.items():
-        posts, reactions = await posts_in(thread)
-        assert [each["text"].partition(":")[0] for each in posts] == expected
-        assert [reaction["name"] for reaction in reactions] == ["eyes"]
-    for number, expected in issues.items():  # A comment's webhook can overtake its issue's.
-        assert sorted(await people.answers(number)) == sorted(expected)
+    for thread, said in threads.items():
+        theirs, ours = await thread_of(thread)
+        answers = check(said, [post["text"] for post in ours])
+        assert answers == 2 or not said[-1].startswith("later")
+        assert all(post["text"].startswith(("tag-", f"Approved by <@{alice}>")) for post in ours)
+        assert [[reaction["name"] for reaction in each["reactions"]] for each in theirs] == [["eyes"]] * len(said)
+    for number, said in issues.items():  # A comment's webhook can overtake its issue's, which then steers that turn.
+        check(said, posts := await people.answers(number))
+        assert len(set(posts)) == len(posts)

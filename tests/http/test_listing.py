@@ -22,7 +22,7 @@ async def scraped(http):
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
-async def test_each_session_is_listed_under_its_own_state_with_the_cause(serve, store_url):
+async def test_each_session_is_listed_under_its_own_state_with_the_cause(store_url, serve):
     hung = Gate()
     model = Script("fine", RuntimeError("no credit"), call("deploy", to="prod"), call("slow"))
     http = await serve(asking_agent(model, {"slow": hung}), many=True, store=store_url, concurrency=1)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from midrun.bridges import templates
 from midrun.bridges.base import Json
 from midrun.bridges.github import mentions
-from midrun.bridges.github.api import Api
+from midrun.bridges.github.api import Api, unix
 from midrun.bridges.intake import ANSWERS, Intake, Prepared, Said, understood
 from midrun.model.effect import Effect
 from midrun.model.errors import NotFoundError
@@ -58,7 +58,7 @@ class Events:
             hunk = clip(item.get("diff_hunk") or "", _QUOTED_CHARS)
             meant["text"] += f"\n\nThis is about {item['path']}, line {item.get('line') or 'unknown'}:\n{hunk}"
         may_answer = str(login).lower() in self._approvers
-        unedited = kind == "comment" and item.get("updated_at") == item.get("created_at")
+        unedited = kind == "comment" and unix(item["updated_at"]) - unix(item["created_at"]) < 1
         if may_answer and meant["verb"] in ANSWERS and not unedited:  # Any writer can edit an approver's words.
             meant = {"verb": "tell", "text": _NO_ANSWER}
         said = Said(**meant, key=key, user=f"{NAME}:{login}", may_answer=may_answer, place=_place(repo, number))
