@@ -18,7 +18,7 @@ from tests.support.commands import Running
 
 THREADS = 200
 MOMENTS = ["slack stored", "github stored", "acknowledged", "about to post"] * 2
-"""When each life ends. A service has stored a post and not said so; an acknowledgement is lost; a post never arrives."""
+"""When each life ends: a service has stored a post and not said so, an acknowledgement is lost, or a post is."""
 TO_A_LIFE = THREADS // len(MOMENTS)
 
 
