@@ -1,6 +1,6 @@
 """Saves the terminal app's main states as SVG: python -m scripts.screenshots FOLDER [--light]
 
-The README's picture is `busy.svg`. The agent, tools and queue are real; the model is scripted.
+The README's picture is `busy.svg`. The agent, tools and queue are real; the model is scripted. It needs bubblewrap.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ async def shoot(target: Path, project: Path) -> None:
         ["Understood. Now the tests.", call("shell", command="make test")],
         RuntimeError("the script has ended"),
     )
-    agent = create_deep_agent(model, workspace=project)
+    agent = create_deep_agent(model, workspace=project, sandbox=True)
     async with terminal(agent, project, size=(88, 28), model="scripted model", listen=True) as t:
 
         async def picture(name: str, *texts: str) -> None:
@@ -73,6 +73,7 @@ async def shoot(target: Path, project: Path) -> None:
         await t.press("escape")
         (project / "go").touch()
         await picture("error", "The turn failed")
+        await t.press("ctrl+u")
         await t.enter("/rewind fix the failing")
         await picture("rewind", "modified  prices.py")
 

@@ -75,7 +75,7 @@ async def test_it_asks_questions_in_a_session_even_while_it_plans(repo):
 
 
 async def test_what_could_not_wait_for_an_answer_is_told_that_it_cannot_ask(repo):
-    assert await run(repo, ask(DATABASE)) == []
+    assert "Unknown tool name" in (await run(repo, ask(DATABASE)))[0].content
     model = by_session(
         Script(call("delegate_task", agent_name="self", task="ITS JOB")), Script(ask(DATABASE)), "ITS JOB"
     )

@@ -189,6 +189,7 @@ def a_second_task(screen, claude, repo):  # noqa: F811
     screen.shows("tidy up done")
     screen.keys("C-p")
     screen.shows("▶ you", "tidy up [shell-output.txt]", "Tidied.")
+    screen.enter("/budget", "There is no budget")
 
     claude.steps = [call("write_file", path="src/c", content="c"), "Forked."]
     screen.enter("/fork try c", "forks:", " done")

@@ -161,7 +161,7 @@ class AgentChoice:
         self.sandbox_state()  # As it is now, whatever is trusted later.
         settings = self.project.settings
         thinking = self.thinking or settings.thinking
-        unless_set = False if self.is_local else None  # Their tools would take a fifth of its window.
+        unless_set = False if self.is_local else None  # Its window is small, and these double the tools' share.
         agent = create_deep_agent(
             self.load_model(),
             project=self.project,

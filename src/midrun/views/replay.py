@@ -16,6 +16,7 @@ from midrun.model.tool_text import clipped, shown_diff, shown_output, summarise
 from midrun.views.wording import REPLAYED
 
 _LABEL = re.compile(r"\[(?:steering|(steering |follow-up |)via (\S+))\] ")
+_TEXT_FILE = re.compile(r"\n\[attached file: ([^\n]*)\]\n")
 _DELIVERIES: dict[str, Delivery] = {"": "started", "steering": "steered", "follow-up": "queued"}
 
 
@@ -45,32 +46,32 @@ def _message(number: int, items: list[Any]) -> events.MessageChanged:
     parts = [{"content": item} if isinstance(item, str) else item for item in items]
     texts, files = [], []
     for part in parts:
-        if name := _mark(part, "midrun_file"):
-            files.append(str(name))
-        elif "content" in part:
+        if "content" in part:
             texts.append(part["content"])
         elif part["kind"] != "cache-point":
             files.append(str(part.get("url") or part.get("identifier") or "file"))
     text = "\n".join(filter(None, texts))
     # Outside text always starts behind a label, so one queued message with none, or with the steer's, is the user's.
-    alone = bool(parts) and len(_mark(parts[0], "midrun_ids") or ()) == 1
+    alone = bool(parts) and len(_ids(parts[0])) == 1
     label = _LABEL.match(text) if alone else None
     kind, source = ((label[1] or "").strip() if label[2] else "steering", label[2]) if label else ("", None)
     known = label or (alone and not text.startswith("["))
     text = text[label.end() :] if label else text
+    text = text.replace("\n  ", "\n") if source else text
+    text, *inlined = _TEXT_FILE.split(text) if known else [text]
     return events.MessageChanged(
         id=f"{'known-' if known else REPLAYED}{number}",
         state="delivered",
         priority="steering" if kind == "steering" else "follow_up",
         delivery=_DELIVERIES[kind],
         source=source,
-        text=clip(text.replace("\n  ", "\n") if source else text, EVENT_TEXT_CHARS),
-        attachments=files,
+        text=clip(text, EVENT_TEXT_CHARS),
+        attachments=inlined[::2] + files,
     )
 
 
-def _mark(part: dict[str, Any], name: str) -> Any:
-    return metadata.get(name) if isinstance(metadata := part.get("metadata"), dict) else None
+def _ids(part: dict[str, Any]) -> list[str]:
+    return metadata.get("midrun_ids", []) if isinstance(metadata := part.get("metadata"), dict) else []
 
 
 def _arguments(args: object) -> dict[str, Any]:

@@ -86,6 +86,8 @@ class LocalHost(Host):
         self._listener = AsyncExitStack()
         self._hosted = self._host(launch.session)
         self._away: dict[str, HostedSession] = {}
+        self._configured: set[str] = set()
+        """The sessions that have had the command's options, which must not undo what is chosen later."""
         self._switching = asyncio.Lock()
 
     @property
@@ -167,8 +169,9 @@ class LocalHost(Host):
         await session.__aenter__()
         try:
             await session.check_runs_here()
-            if self._launch.configure:
+            if self._launch.configure and session.id not in self._configured:
                 await self._launch.configure(session)
+                self._configured.add(session.id)
         except BaseException:
             await session.close()
             raise
