@@ -15,7 +15,8 @@ SCOPES = {
     "any": "GET /about, GET /me",
     "read": """GET ~/messages, GET ~/messages/{id}, GET ~/events, GET ~/status, GET ~/history, GET ~/snapshot,
         GET ~/outbox, GET ~/checkpoints, GET ~/forks, GET ~/team, GET ~/monitors, GET ~/schedules, GET /sessions,
-        GET /metrics, GET ~/transcript, GET ~/transcript/{index}/{number}""",
+        GET /metrics, POST /chat, GET /chat/{id}, GET /chat/{id}/stream, POST /ag-ui,
+        GET ~/transcript, GET ~/transcript/{index}/{number}""",
     "send": "POST ~/messages, POST ~/schedules",
     "control": """PATCH ~/messages/{id}, PUT ~/messages/{id}, DELETE ~/messages/{id}, POST ~/cancel, POST ~/stop,
         POST ~/resume, POST ~/retry, POST ~/compact, POST ~/rewind, POST ~/fork, POST ~/merge, DELETE ~/team,
@@ -51,7 +52,7 @@ async def ask(client, method, path, session):
     body = {"name": "x", "sessions": "alice:*"} if path == "/tokens" else {}
     url = re.sub("{.*?}", "0", path.replace("{session}", session))
     async with client.stream(method, url, json=None if method in ("GET", "DELETE") else body) as reply:
-        streams = reply.headers["content-type"].startswith("text/event-stream")
+        streams = reply.headers.get("content-type", "").startswith("text/event-stream")
         return reply.status_code, "" if streams else (await reply.aread()).decode()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
 
 from midrun.model.events import TurnEnded
 from midrun.model.message import Delivery, DeliveryMode, Priority, QueuedMessage, Speaker, State
@@ -24,6 +25,12 @@ class Parameters(Body):
     """A query string, in which an unknown name is refused. Take it as `Annotated[…, Query()]`."""
 
     model_config = ConfigDict(strict=False)
+
+
+class Foreign(BaseModel):
+    """A body that another project defines, and adds to."""
+
+    model_config = ConfigDict(alias_generator=to_camel, use_attribute_docstrings=True)
 
 
 class Reply(BaseModel):

@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Receive, Send
 from midrun.model.branches import is_fork_id
 from midrun.model.codec import dumps
 from midrun.model.errors import NotFoundError
+from midrun.model.validation import checked_session_id
 from midrun.session.api import SessionAPI
 from midrun.views.http.access import Scope, caller_of
 from midrun.views.http.bodies import Body
@@ -99,6 +100,16 @@ def session_of(request: HTTPConnection) -> SessionAPI:
         target = target._other(id) if is_fork_id(target.id, id) else target.teammate(id)
     session: SessionAPI = target
     return session.without_attachments()
+
+
+def session_named(request: HTTPConnection, id: str) -> SessionAPI:
+    """The session that a request names in some other way than by `/sessions/{session}`."""
+    target, caller = request.app.state.target, caller_of(request)
+    caller.check_session(checked_session_id(id))
+    if not is_pool(target) and id != target.id:
+        raise NotFoundError(f"this server has one session, so the id must be {target.id!r}")
+    session: SessionAPI = target.session(id, caller.owner) if is_pool(target) else target
+    return session
 
 
 def prefers(request: HTTPConnection, preference: str) -> bool:

@@ -1,8 +1,10 @@
 """The routes, one small router to a file. Each passes a checked request to the session protocol."""
 
 from midrun.views.http.routes import (
+    ag_ui,
     answers,
     branches,
+    chat,
     choices,
     compaction,
     events,
@@ -34,6 +36,8 @@ ROUTERS = [
     monitors.router,
     schedules.router,
     sessions.router,
+    chat.router,
+    ag_ui.router,
     tokens.router,
     hooks.router,
     metrics.router,

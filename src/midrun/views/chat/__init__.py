@@ -1,0 +1,1 @@
+"""Sessions for other people's front ends: Vercel's `useChat`, and AG-UI."""
