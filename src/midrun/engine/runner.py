@@ -9,6 +9,7 @@ from contextlib import suppress
 from pydantic_ai import RunCancelled, RunTimedOut
 
 from midrun.delivery.capability import ClaimRevokedError
+from midrun.delivery.deferred import open_calls
 from midrun.engine.ending import Ending, HandOverError, Park
 from midrun.engine.preparing import prepared
 from midrun.engine.shelf import Shelf
@@ -150,6 +151,8 @@ class Runner:
             return Ending()
         if isinstance(failure, ClaimRevokedError) or (cut_short and turn.token.cancelled):
             return Ending("cancelled")
+        if isinstance(failure, StoreError) and not open_calls(turn.history or ()):
+            raise failure  # One of our own reads failed. A tool's error may be about any store, and fails the turn.
         return self._failure(turn, failure)
 
     def _failure(self, turn: Turn, failure: BaseException) -> Ending:
