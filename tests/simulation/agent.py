@@ -19,8 +19,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model, StreamedResponse
 
 from midrun import Peers, Schedules, Teams, TryLaterError
-from tests.simulation.loop import running_process
 from tests.simulation.logs import REFUSAL, TOKEN, Call, Request
+from tests.simulation.loop import running_process
 from tests.support.scripted import part_text
 
 MEMBERS = ("ann", "bo")
@@ -87,7 +87,7 @@ class _Model(Model):
 class _Summariser(AbstractCapability):
     async def compact_history(self, ctx, request):
         await asyncio.sleep(0.2)
-        part = CompactionPart(_summary(request.messages))
+        part = CompactionPart(_summary(request.messages[:-1]))
         return CompactionResult(messages=[ModelRequest([part]), request.messages[-1]], part=part, handler="simulated")
 
 
@@ -159,7 +159,9 @@ class Outside:
         if self._chance(0.15, "asks"):
             calls += [(tool, None) for tool in choose([["deploy"], ["ask"], ["deploy", "deploy"], ["ask", "deploy"]])]
         if self._chance(0.08, "schedules"):
-            calls.append(("schedule_timer", {"prompt": self._logs.name("s") + "v0", "delay_seconds": choose([0, 1, 5])}))
+            calls.append(
+                ("schedule_timer", {"prompt": self._logs.name("s") + "v0", "delay_seconds": choose([0, 1, 5])})
+            )
         if session in self._roots and self._chance(0.2, "peers"):
             calls.append(("send_message", {"recipient": choose(self._roots), "text": letter()}))
         if session in self._roots and self._chance(0.5, "teams"):
@@ -182,6 +184,8 @@ class Outside:
         """Sum up what has been answered and, as a careless compactor would, drop whatever is newer."""
         if len(messages) < 8 or not self._chance(0.3):
             return messages
+        if "branches" in self._plan and len(messages) - _answered(messages) > 1:
+            return messages  # What a rewind has left unanswered is no longer fresh, so nothing would put it back.
         self._logs.note("careless compactions")
         await self._dawdle(0.05)
         return [ModelRequest([UserPromptPart(_summary(messages[: _answered(messages)]))])]

@@ -45,6 +45,7 @@ class Database(MemoryStore):
             self._leases.renew(header.owner)
             self._logs.counts["takeovers of a turn"] += bool(before.owner and before.running)
         self._logs.counts["turns"] += header.turn - before.turn
+        self._logs.counts["teammates' turns"] += header.turn - before.turn if header.lead else 0
         if header.parked and not before.parked:
             self._logs.counts["parked turns"] += 1
         if header.error and header.error != before.error:

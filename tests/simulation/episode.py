@@ -8,7 +8,7 @@ import math
 import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from midrun.session.sessions import LocalSessions
@@ -33,9 +33,9 @@ class Result:
     """Of the whole trace."""
 
 
-def simulate(seed, *, having=(), lacking=(), trace=None):
-    """Run a seed's episode. `having` and `lacking` overrule its plan, and `trace` is given each line as it happens."""
-    plan, logs, loop = Plan.draw(Random(f"plan {seed}"), having, lacking), Logs(trace), Loop()
+def simulate(seed, *, trace=None, **overruled):
+    """Run a seed's episode. `trace` is given each line as it happens, and the rest overrules fields of its `Plan`."""
+    plan, logs, loop = replace(Plan.draw(Random(f"plan {seed}")), **overruled), Logs(trace), Loop()
     episode = _Episode(seed, plan, logs)
     if trace:
         trace(f"{plan}".replace(f"{plan.features}", f"{sorted(plan.features)}"))
@@ -45,8 +45,8 @@ def simulate(seed, *, having=(), lacking=(), trace=None):
             breaches = [*logs.complaints, *breaches_in(logs, plan)]
         except SpinningError as error:
             breaches = [*logs.complaints, f"stuck: {error}"]
-        except Exception:
-            breaches = [*logs.complaints, f"error: {traceback.format_exc()}"]
+        except Exception as error:
+            breaches = [*logs.complaints, f"error: {_described(error)}"]
         logs.counts["simulated seconds"] = round(loop.now)
         result = Result(seed, breaches, +logs.counts, logs.digest)
         logs.close()
@@ -56,13 +56,16 @@ def simulate(seed, *, having=(), lacking=(), trace=None):
     return result
 
 
+def _described(error):
+    return f"{error!r}\n{''.join(traceback.format_exception(error))}"
+
+
 @contextmanager
 def _contained(loop, logs):
     """An error that no one catches is a breach. The collector waits, since it closes generators at times of its own."""
 
     def uncaught(loop, context):
-        error = context.get("exception")
-        logs.complaints.append(f"error: {context['message']}: {''.join(traceback.format_exception(error))}")
+        logs.complaints.append(f"error: {context['message']}: {_described(context.get('exception'))}")
 
     class Unexpected(logging.Handler):
         def emit(self, record):

@@ -5,10 +5,11 @@ product's own account it takes two things: which responses and results the full 
 held. It reads no message's state.
 """
 
-from bisect import bisect, bisect_left, insort
+import math
+from bisect import bisect, insort
 from collections import Counter, defaultdict
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tests.simulation.clock import UNIX_EPOCH
 from tests.simulation.logs import SECRET, TOKEN
@@ -23,6 +24,7 @@ def breaches_in(logs, plan):
         *(judge.each_request, judge.conversations, judge.messages, judge.order, judge.safe_points, judge.stops),
         *(judge.tools, judge.letters, judge.timers, judge.replies, judge.outboxes),
     )
+    logs.counts.update(judge.delivered())
     return [breach for check in checks for breach in check()]
 
 
@@ -53,28 +55,32 @@ class _Judge:
     def __init__(self, logs, plan):
         self._logs, self._plan = logs, plan
         self._by_name = {request.name: request for request in logs.requests}
-        self._results, names = {}, set()
+        self._results, self._first_seen = {}, {}
         for session, history in logs.sessions.items():
-            for message in history:
+            for index, message in enumerate(history):
                 for part in message["parts"]:
-                    if part["part_kind"] == "text" and message["state"] == "complete":
-                        names.add((session, part["content"]))
-                    elif part["part_kind"] == "tool-return":
+                    if part["part_kind"] == "tool-return":
                         self._results[session, part["tool_call_id"]] = f"{part['outcome']}: {part['content']}"
+                    elif part["part_kind"] == "text" and message["state"] == "complete":
+                        self._first_seen.setdefault((session, part["content"]), index)
+                    elif part["part_kind"] == "user-prompt" and not isinstance(part["content"], str):
+                        for token in _tokens(part["content"][0]["content"]):
+                            self._first_seen.setdefault((session, token), index)
         self._kept = defaultdict(list)
-        """By session, the requests whose responses it kept. A message is delivered by being fresh in one."""
+        """By session, the requests whose responses it kept. A message is delivered by being new in one."""
         self._deliveries = defaultdict(list)
-        self._fresh = {}
+        self._fresh, self._broken_chains = {}, []
         for request in logs.requests:
-            if (request.session, request.name) in names:
-                self._kept[request.session].append(request)
-                self._fresh[request] = [token for text in _fresh(request) for token in _tokens(text)]
-                for token in self._fresh[request]:
-                    self._deliveries[token].append(request)
+            if (request.session, request.name) in self._first_seen:
+                self._deliver(request)
         self._place = {token: index for index, token in enumerate(self._deliveries)}
         self._calls = [(request, call) for request in logs.requests for call in request.calls]
         dissolving = any(call.tool == "dissolve_team" for _, call in self._calls)
         self._dissolved = dissolving or bool(logs.counts["teams dissolved by a person"])
+
+    def delivered(self):
+        kinds = {"m": "messages", "l": "letters", "s": "scheduled messages", "r": "teammates' reports"}
+        return Counter(f"{kinds[token[0]]} delivered" for token, requests in self._deliveries.items() for _ in requests)
 
     def _may_lose(self, *sessions):
         """To dissolve a team withdraws what waits in its members."""
@@ -103,12 +109,9 @@ class _Judge:
                     yield f"label: {name} has a message's metadata"
                 for line in text.splitlines():
                     yield from self._label(name, line)
-            if last := next((self._by_name[text] for kind, text, _ in parts[::-1] if kind == "assistant"), None):
-                if parts[: len(last.parts)] != last.parts:
-                    yield f"append only: {name} does not extend {last.name}, whose response it has"
-                if last.finished and last.calls and request in self._fresh and last not in self._fresh:
-                    if any(self._logs.ran.get(call.id) for call in last.calls):
-                        yield f"history: {last.name} was acted on, and is not in the full history"
+            last = next((self._by_name[text] for kind, text, _ in parts[::-1] if kind == "assistant"), None)
+            if last and parts[: len(last.parts)] != last.parts:
+                yield f"append only: {name} does not extend {last.name}, whose response it has"
             if request in self._fresh and not request.finished:
                 yield f"cut short: {name} was kept as whole, though its response never ended"
 
@@ -119,41 +122,48 @@ class _Judge:
             if (sent or source) and not (f"via {source}" in line if source else "via" not in line):
                 yield f"label: {token} reads as {line!r} in {name}"
 
-    def conversations(self):
-        """Each kept request has all that the one before had and then what is fresh, unless someone went elsewhere."""
-        for session, kept in self._kept.items():
-            for request in kept:
-                said = _said(request.parts)
-                before = said[: len(said) - len(self._fresh[request])]
-                if before not in (wanted := self._conversation(session, request.at, request.at)):
-                    closest = Counter(min(wanted, key=lambda each: len({*each} ^ {*before})))
-                    gone, extra = [*closest - Counter(before)][:5], [*Counter(before) - closest][:5]
-                    yield f"history: {request.name} has lost {gone} and gained {extra} since they were answered"
+    def _deliver(self, request):
+        """Each kept request has all that the one before had and then what is new, unless someone went elsewhere."""
+        said, wanted = _said(request.parts), self._conversations(request.session, request.at, request.at)
+        answered = said[: len(said) - sum(len(_tokens(text)) for text in _fresh(request))]
+        # A rewind can leave messages unanswered that have been delivered already.
+        fitting = (each for each in wanted if len(each) >= len(answered) and said[: len(each)] == each)
+        if (before := max(fitting, key=len, default=None)) is None:
+            before, closest = answered, Counter(min(wanted, key=lambda each: len({*each} ^ {*answered}), default=()))
+            gone, extra = [*closest - Counter(before)][:5], [*Counter(before) - closest][:5]
+            self._broken_chains.append(f"history: {request.name} has lost {gone} and gained {extra}")
+        self._kept[request.session].append(request)
+        self._fresh[request] = said[len(before) :]
+        for token in self._fresh[request]:
+            self._deliveries[token].append(request)
 
-    def _conversation(self, session, start, end):
+    def _conversations(self, session, start, end):
         """Each list of messages that the session's conversation may have been between those times."""
-        jumps = self._logs.jumps[session]
-        steps = sorted((step for step in (*self._kept.get(session, ()), *jumps) if step.at < end), key=lambda s: s.at)
-        found = []
-        for step in reversed(steps):
+        jumps, found, older = self._logs.jumps[session], [], 0
+        for step in sorted((*self._kept.get(session, ()), *jumps), key=lambda step: -step.at):
+            if step.at >= end:
+                continue
             if step not in jumps:
                 found.append(_said(step.parts))
-                # A response is saved some time before the next request. One whose calls are open is not forked.
-                if start == end:
-                    return found
             elif step.before:
                 for request in self._deliveries.get(step.before.token, ()):
-                    said = _said(request.parts)
-                    lengths = range(len(said) - len(self._fresh[request]), said.index(step.before.token) + 1)
-                    found += [said[:length] for length in lengths]
+                    texts = takewhile(lambda part: step.before.token not in _said([part]), request.parts)  # noqa: B023
+                    found.append(_said(texts))
             else:
-                found += self._conversation(step.of, *step.between)
-            if start == end or (step.at < start and (step in jumps or len(found) > 1 and self._is_past(step, steps, start))):
-                return found or [[]]
+                found += self._conversations(step.of, *step.between)
+            older += step.at < start
+            # A fork of a running turn leaves out a response that is unfinished, or whose calls are.
+            if older and (start == end or step in jumps or older > 1):
+                return found
         return [*found, []]
 
-    def _is_past(self, step, steps, start):
-        return any(step.at < later.at < start for later in steps)
+    def conversations(self):
+        yield from self._broken_chains
+        for session, kept in self._kept.items():
+            for request in kept:
+                answer = self._first_seen[session, request.name]
+                if any(self._first_seen.get((session, token), math.inf) > answer for token in self._fresh[request]):
+                    yield f"history: the full history does not have what {request.name} answered ahead of it"
 
     def messages(self):
         wanted = {sent.token for sent in self._logs.sent.values()}
@@ -188,7 +198,7 @@ class _Judge:
         logs = self._logs
         for session, kept in self._kept.items():
             mine = [[s for t in self._fresh[each] if (s := logs.sent.get(t.partition("v")[0]))] for each in kept]
-            waited_since = float("inf")
+            waited_since = math.inf
             for index in reversed(range(1, len(kept))):
                 request, last, texts = kept[index], kept[index - 1], _fresh(kept[index])
                 steers = [sent for sent in mine[index] if sent.lane == "steering"]
@@ -198,9 +208,9 @@ class _Judge:
                 for sent in steers:
                     ready = max([sent.placed[1], *(end for _, end in logs.holds.get(sent.name, ()))])
                     waited_since = min(waited_since, ready)
-                if len(steers) < len(mine[index]) and last.calls and "+" not in session:
-                    if not _overlap(logs.halts[session], last.at, request.at):
-                        yield f"safe point: {request.name} has a follow-up, though {last.name} was still at work"
+                too_soon = len(steers) < len(mine[index]) and last.calls and "+" not in session
+                if too_soon and not _overlap(logs.halts[session], last.at, request.at):
+                    yield f"safe point: {request.name} has a follow-up, though {last.name} was still at work"
 
     def stops(self):
         for at, held in self._logs.stops:
@@ -230,13 +240,14 @@ class _Judge:
                 yield f"history: the call {call.id} has a result, and never ran"
             for answer in answers:
                 wanted = {True: "success: done", False: "denied: The user refused"}.get(answer, f"success: {answer}")
-                if not (result.startswith(wanted) or (result.startswith("interrupted") and self._disturbed(request))):
+                cut_short = not result or result.startswith("interrupted")
+                if not (result.startswith(wanted) or (cut_short and self._disturbed(request))):
                     yield f"answer: {call.id} was answered {answer}, and its result is {result!r}"
 
     def _disturbed(self, request):
         """Whether anything may have cut its calls short."""
         logs, session = self._logs, request.session
-        end = next((later.at for later in self._kept[session] if later.at > request.at), float("inf"))
+        end = next((later.at for later in self._kept[session] if later.at > request.at), math.inf)
         interrupts = [
             (sent.placed[0], next((each.at for each in self._deliveries.get(sent.token, ())), end))
             for sent in logs.sent.values()
@@ -278,7 +289,9 @@ class _Judge:
         for request, call in self._calls:
             if call.tool == "schedule_timer":
                 made = self._results.get((request.session, call.id), "").startswith("success")
-                timers.append((call.args["prompt"], request.session, request.at + call.args["delay_seconds"], made, False))
+                timers.append(
+                    (call.args["prompt"], request.session, request.at + call.args["delay_seconds"], made, False)
+                )
         for token, session, due, times, cancelled in timers:
             least = 0 if cancelled or self._may_lose(session) else times
             yield from self._count(token, least, times - cancelled, session)
@@ -297,6 +310,9 @@ class _Judge:
             if reply.time < turns.get(reply.session, 0):
                 yield f"order: the reply {reply.id} came after a later one"
             turns[reply.session] = reply.time
+            halted = "+" in reply.session or _overlap(self._logs.halts[reply.session], 0, reply.time - UNIX_EPOCH)
+            if reply.outcome in ("cancelled", "stopped") and not halted:
+                yield f"reply: {reply.id} says {reply.outcome}, though no one had ended a turn"
             for message in reply.messages:
                 by_message[message.key].append(reply)
         for sent in self._logs.sent.values():

@@ -7,8 +7,8 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-TOKEN = re.compile(r"\b[mls]\d+v\d+\b|(?<=finished my turn: )r\d+")
-"""Names a person's message, a letter or a schedule, and counts its edits. Or it is a teammate's report of its answer."""
+TOKEN = re.compile(r"(?<!\()\b[mls]\d+v\d+\b|(?<=finished my turn: )r\d+")
+"""Names a person's message, a letter or a schedule, and counts its edits. Or it is a teammate's reported answer."""
 
 SECRET = "metadata-that-must-stay-off-the-wire"
 REFUSAL = "the simulated key has run out"

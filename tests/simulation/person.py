@@ -1,4 +1,4 @@
-"""Someone who uses a session, its forks and its teammates through the public protocol, and notes what each call gave."""
+"""Someone who uses a session, its forks and its teammates through the public protocol, and notes what calls give."""
 
 import asyncio
 from contextlib import suppress
@@ -310,9 +310,9 @@ class Person:
             return
         except StoreError:  # If it was ordered, then it is owed.
             self._may_repeat = False
-            if not any(effect.target == id for effect in await persist(session.outbox)):
-                if not (await persist(self.sessions.session(id).status)).forked_from:
-                    return
+            owed = any(effect.target == id for effect in await persist(session.outbox))
+            if not (owed or (await persist(self.sessions.session(id).status)).forked_from):
+                return
             logs.note("forks left to a worker", id)
             async with asyncio.timeout(PATIENCE):
                 while not (await persist(self.sessions.session(id).status)).forked_from:
@@ -329,7 +329,9 @@ class Person:
 
     async def _meet_team(self, _):
         team = await self.sessions.session(self._root).team()
-        self.ids += [m.session for m in team.members if m.status.last_event and m.session not in self.ids] if team else []
+        self.ids += (
+            [m.session for m in team.members if m.status.last_event and m.session not in self.ids] if team else []
+        )
 
     async def _dissolve(self, _):
         with suppress(SessionStateError):

@@ -43,15 +43,16 @@ class Plan:
     acts: int = 40
 
     @staticmethod
-    def draw(random, having=(), lacking=()):
-        assert {*having, *lacking} <= _CHANCES.keys()
-        drawn = {name for name, chance in _CHANCES.items() if random.random() < chance}
+    def draw(random):
         return Plan(
-            features=frozenset({*drawn, *having} - {*lacking}),
+            features=frozenset(name for name, chance in _CHANCES.items() if random.random() < chance),
             workers=random.choice([1, 2, 2, 3]),
-            burst=random.choice([1, 4, 30, 100]),
+            burst=random.choice([1, 4, 30, 200]),
             pause=random.choice([0.02, 0.1, 0.3]),
         )
+
+    def __post_init__(self):
+        assert {*self.features} <= _CHANCES.keys()
 
     def __contains__(self, feature):
         assert feature in _CHANCES

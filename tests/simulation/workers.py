@@ -54,7 +54,9 @@ class Fleet:
         }
 
         def pool(size):
-            return lambda: SessionPool(outside.agent, concurrency=size, destinations={"desk": outside.destination}, **options)
+            return lambda: SessionPool(
+                outside.agent, concurrency=size, destinations={"desk": outside.destination}, **options
+            )
 
         def session(id):
             return lambda: Session(outside.agent, id=id, **options)

@@ -10,9 +10,10 @@ One thing is written again: requests at the very end that no model has answered,
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, count
 from typing import Any, NamedTuple, TypeAlias
 
 from midrun.model import blobs, codec
@@ -99,22 +100,27 @@ async def part_of_view(tx: Transaction, last: int | None, before: int | None) ->
 
 async def everything(tx: Transaction) -> list[Ref]:
     """Every message, once, in the form and order in which it first came."""
-    found: dict[Ref, None] = {}
+    found: dict[Ref, int] = {}
     reached: dict[str, int] = {}
-    walks = [iter(await _stretch(tx, head_of(tx), reached))]
+    order = count()
+    walks: list[tuple[Iterator[tuple[Ref, Node]], int]] = [(iter(await _stretch(tx, head_of(tx), reached)), 0)]
     while walks:
-        ref, node = next(walks[-1], (None, None))
+        walk, began = walks[-1]
+        ref, node = next(walk, (None, None))
         if ref is None or node is None:
             walks.pop()
         elif node.kind == "message":
-            found[ref] = None
+            found[ref] = next(order)
         elif node.kind == "link":
             link = _link_in(tx, node)
             if (adopted := link.get("adopt")) and (stretch := await _stretch(tx, Head(*adopted), reached)):
-                walks.append(iter([*stretch, (ref, node)]))  # Its drops apply to what it adopts.
+                walks[-1] = chain([(ref, node)], walk), began  # Its drops apply to what it adopts.
+                walks.append((iter(stretch), next(order)))
                 continue
-            for dropped in link.get("drop", ()):
-                found.pop(tuple(dropped), None)
+            for dropped in map(tuple, link.get("drop", ())):
+                # What a merged fork left out of its own history stays in that of its parent.
+                if dropped in found and (found[dropped] >= began or dropped[0] == ref[0]):
+                    del found[dropped]
     return list(found)
 
 
@@ -135,12 +141,24 @@ async def save(tx: Transaction, edit: Edit) -> None:
     old = await view(tx)
     dropped = [old[index] for index in edit.completed]
     revises = any(node.kind == "revision" for node in await _load(tx, dropped))
+    revises = revises or bool(dropped and await _was_followed(tx, dropped[-1]))
     refs = old[: edit.kept]
     for each in edit.rest:
         if isinstance(each, Node):
             _write(tx, header.last_node, [each._replace(kind="revision") if revises and each.completes else each])
         refs.append(old[each] if isinstance(each, int) else (header.line, header.last_node))
     move(tx, refs, drop=() if revises else dropped)
+
+
+async def _was_followed(tx: Transaction, ref: Ref) -> bool:
+    """Whether the full history goes on past that request, which only a rewind has left unanswered."""
+    for number in range(tx.header.last_node, 0, -1):
+        [node] = await _load(tx, [(tx.header.line, number)])
+        if node.kind != "link":
+            return (tx.header.line, number) != ref
+        if adopted := _link_in(tx, node).get("adopt"):
+            return bool(adopted[0] != ref[0])
+    return False
 
 
 def append(tx: Transaction, messages: Iterable[str]) -> None:

@@ -142,6 +142,7 @@ async def halt(tx: Transaction, outcome: Outcome) -> tuple[int, list[QueuedMessa
     if header.running and tx.leased() and not (header.paused or header.parked):
         tx.update(ending=outcome, ending_at=header.ending_at or time.time())
     elif header.running:
+        _oust_the_silent(tx)
         await _close(tx, outcome, None, None)
     return header.turn, affected
 
@@ -151,6 +152,7 @@ async def pause(tx: Transaction) -> None:
     header = tx.header
     await messages.hold(tx)
     if header.running:
+        _oust_the_silent(tx)
         await parking.forget_live(tx)
         tx.update(subagents={})
         if not (header.approvals or header.questions):
@@ -192,6 +194,12 @@ async def unsaved(tx: Transaction) -> list[tuple[int, str]]:
         found += page
         after = page[-1][0]
     return found
+
+
+def _oust_the_silent(tx: Transaction) -> None:
+    """A worker whose lease has run out may only have stalled. It must not wake and go on with the turn."""
+    if not tx.leased():
+        tx.update(owner=None)
 
 
 def _hold(tx: Transaction, waiting: list[QueuedMessage], error: str | None) -> list[QueuedMessage]:
