@@ -148,6 +148,8 @@ async def leave(tx: Transaction, seen: Header, kind: str, text: str, files: Stor
     header = tx.header
     if header.running or header.restoring or _version(header) != _version(seen):
         raise MovedMeanwhileError(f"session {tx.session} is being changed from elsewhere: try again")
+    if header.compacting:  # Its worker would save the old conversation over the new one. The next starts afresh.
+        tx.update(owner=None)
     await messages.hold(tx)
     number = _write(tx, Point(await history.fixed_head(tx)), {"kind": kind, "text": text, **files})
     tx.update(error=None)  # A failed turn cannot be tried again in another conversation.
