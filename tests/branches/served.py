@@ -8,7 +8,7 @@ from midrun import create_deep_agent
 from tests.branches.agents import obey
 from tests.support.scripted import Script
 
-agent = create_deep_agent(Script(then=obey), allow_writes=True, allow_commands=True)
+agent = create_deep_agent(Script(then=obey), allow_writes=True, allow_commands=True, forking=True)
 
 
 @agent.tool_plain

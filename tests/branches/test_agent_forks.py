@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic_ai.messages import RetryPromptPart, ToolReturnPart
 
-from midrun import Forks, InvalidMessageError, SessionPool, events
+from midrun import Forks, InvalidMessageError, Session, SessionPool, events
 from tests.branches.agents import DEPLOY, WAIT, do, obey, tell, worker
 from tests.branches.folders import put, texts
 from tests.support.scripted import Gate, Script, call, next_event, user_texts
@@ -69,6 +69,20 @@ async def test_branches_outlive_their_worker_can_be_steered_and_wake_the_agent_o
         await tell(session, do(select("pick:x")))
         assert texts(folder) == {"a": "steered\n"}
         assert sum("have all finished" in text for text in user_texts(await session.history())) == 1
+
+
+async def test_waiting_for_forks_lasts_until_the_agent_has_heard_of_them(store_url, folder):
+    gate = Gate()
+    async with Session(worker(folder, Forks(), gate=gate), store=store_url) as session:
+        await session.send(do(fork_run(slow=do(WAIT), asking=do(DEPLOY))))
+        waiting = asyncio.create_task(session.wait_forks())
+        await gate.arrival()
+        await session.wait_idle()
+        assert not waiting.done()
+        gate.open()
+        await waiting
+        assert "asking wait for the user" in user_texts(await session.history())[-1]
+        assert (await session.status()).state == "idle"
 
 
 async def test_a_conflict_and_a_branch_that_waits_for_the_user_merge_nothing(open_pool, folder):

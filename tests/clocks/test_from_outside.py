@@ -72,6 +72,12 @@ def test_when_the_host_is_killed_no_process_is_left_and_the_next_host_tells_the_
         )
         eventually(lambda: not all(map(gone, workers.pids(tmp_path / "pids"))))
         assert told("schedule] ring") == 1 and client.schedules() == []
+
+        client.schedule("later", after=3_600)
+        where = ["--url", second.url, "--session", "s"]
+        said = midrun("stop", *where, cwd=tmp_path, MIDRUN_TOKEN=workers.TOKEN).stderr
+        assert "1 schedule can still wake" in said and "1 monitor can still wake" in said
+        assert len(client.schedules()) == 1
         client.stop_monitor("watch")
         eventually(lambda: all(map(gone, workers.pids(tmp_path / "pids"))))
 

@@ -17,9 +17,11 @@ from midrun.model.header import Header
 from midrun.model.message import QueuedMessage, new_id
 from midrun.model.status import Status
 from midrun.model.tasks import uninterrupted
+from midrun.queue import slot
 from midrun.rules import checkpoints, forks
 from midrun.rules.checkpoints import MovedMeanwhileError, Point, Stored
 from midrun.session.branches_api import BranchesAPI
+from midrun.session.branches_busy import forks_are_busy
 from midrun.store.base import Store, read_header
 from midrun.store.transaction import Transaction
 from midrun.workspace.track import Mark, Prepared, Track
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from midrun.session.local import Home
 
 _TRIES = 4
+_AGAIN_SECONDS = 0.1
 
 _Commit = Callable[[Stored, str | None], Awaitable[tuple[str, list[str]]]]
 """Commits a move, given the files as they are and the restore that is to be owed."""
@@ -44,6 +47,9 @@ class LocalBranches(BranchesAPI):
 
     @abstractmethod
     async def stop(self) -> list[QueuedMessage]: ...
+
+    @abstractmethod
+    async def wait_idle(self) -> Status: ...
 
     @abstractmethod
     def _other(self, id: str) -> SessionAPI:
@@ -206,6 +212,14 @@ class LocalBranches(BranchesAPI):
     async def forks(self) -> list[Fork]:
         records = await self._store.read(self._id, forks.children)
         return [fork for id, record in records.items() if (fork := await describe_fork(self._store, id, record))]
+
+    async def wait_forks(self) -> None:
+        """`wait_idle`, and also until each fork has finished or waits for a person, and the agent has heard of it."""
+        with slot.lent():
+            await self.wait_idle()
+            while not self._home.has_closed and await forks_are_busy(self._store, self._id):
+                await asyncio.sleep(_AGAIN_SECONDS)
+                await self.wait_idle()
 
 
 async def describe_fork(store: Store, id: str, record: Stored) -> Fork | None:

@@ -222,7 +222,8 @@ class Lasting(AbstractCapability[Any]):
         host, room = self._host, self._step.room
         history[:-1] = with_times_noted(history[:-1], host.written)
         host.answered(list(history) if room.edits else None)
-        history[:-1] = edited(history[:-1], room.edits)
+        if room.edits:
+            history[:-1] = edited(history[:-1], room.edits)
         if (part := dropping.compaction_in(history)) and part != self._compaction:
             host.tell(dropping.notice_of(part))
         for notice in room.notices():
@@ -252,20 +253,3 @@ class Lasting(AbstractCapability[Any]):
         if not plain_text:
             self._host.discard_text()
         return ModelRequestNode(cut.way_on(response, plain_text=plain_text))
-
-
-class Overruling(AbstractCapability[Any]):
-    """The agent's own ways to compact come first, until they have been seen not to be enough."""
-
-    def __init__(self, lasting: Lasting) -> None:
-        self._lasting = lasting
-
-    @classmethod
-    def get_serialization_name(cls) -> str | None:
-        return None
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")
-
-    async def compact_history(self, ctx: RunContext[Any], request: CompactionRequest) -> CompactionResult | None:
-        return await self._lasting.compact(request) if self._lasting.others_fell_short else None

@@ -7,43 +7,10 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ModelTimeoutError
 from pydantic_ai.messages import AgentStreamEvent
 
 from midrun.delivery.lasting.capability import Lasting
-
-
-class Silence(AbstractCapability[Any]):
-    """It stands apart from `Lasting` because it makes a run stream."""
-
-    def __init__(self, lasting: Lasting) -> None:
-        self._lasting = lasting
-
-    @classmethod
-    def get_serialization_name(cls) -> str | None:
-        return None
-
-    async def wrap_run_event_stream(
-        self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
-    ) -> AsyncIterator[AgentStreamEvent]:
-        events = aiter(stream)
-        try:
-            while True:
-                seconds = self._lasting.longest_silence
-                try:
-                    async with asyncio.timeout(seconds) as limit:
-                        event = await anext(events)
-                except StopAsyncIteration:
-                    return
-                except TimeoutError:
-                    if limit.expired():
-                        raise ModelTimeoutError(ctx.model.model_name, f"nothing came for {seconds:g} s") from None
-                    raise
-                yield event
-        finally:
-            if close := getattr(events, "aclose", None):
-                await close()
 
 
 class LastingStream(Lasting):

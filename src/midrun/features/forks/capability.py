@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,25 +11,20 @@ from pydantic import BaseModel, Field
 from pydantic_ai import FunctionToolset, ModelRetry, RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import UserPromptPart
 from pydantic_ai.models import Model
 
 from midrun.delivery.calls import Call, current_call
 from midrun.delivery.elsewhere import workspace_at
-from midrun.engine.branch_effects import finish_files
 from midrun.features.forks import judging, rules
-from midrun.features.forks.effects import needs_no_worker
-from midrun.model.branches import Fork, OnConflict, conflict_error, new_fork_id
+from midrun.features.forks.branches import described, header_of, merge_files, open_ids, wait_for
+from midrun.features.forks.budget import dollars_left, shares
+from midrun.model.branches import Fork, OnConflict, new_fork_id
 from midrun.model.errors import FilesError, InvalidMessageError, MidrunError
 from midrun.model.header import Header
 from midrun.model.message import new_id
-from midrun.model.tasks import uninterrupted
-from midrun.model.text import clip
-from midrun.queue import slot
 from midrun.rules import checkpoints, forks
-from midrun.session.branches import describe_fork, files_for_fork, prepare_merge
+from midrun.session.branches import files_for_fork
 from midrun.session.compare import tested
-from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
 
 _BRIEF = (
@@ -108,7 +102,8 @@ class Forks(AbstractCapability[Any]):
 
         header, round, point = await call.store.transact(call.session, look)
         self._check(specs, header, round)
-        budgets = await self._shares(call, specs, header, round)
+        left = await dollars_left(self.budget, call.store, header, round)
+        budgets = shares(left, [spec.budget_usd for spec in specs])
         try:
             copies = [await files_for_fork(header, None, mid_batch=True) for _ in specs]
         except FilesError as error:
@@ -135,28 +130,6 @@ class Forks(AbstractCapability[Any]):
         if any(spec.model not in (None, *self.models) for spec in specs):
             raise ModelRetry(f"Leave out `model`, or give one of: {', '.join(self.models) or '(none is offered)'}.")
 
-    async def _shares(self, call: Call, specs: list[Branch], header: Header, round: rules.Round) -> list[float | None]:
-        """Each new branch's budget. What is not asked for is split evenly among those that ask for none."""
-        left = await self._left(call, header, round)
-        if left is None:
-            return [spec.budget_usd for spec in specs]
-        unasked = sum(spec.budget_usd is None for spec in specs)
-        rest = left - sum(spec.budget_usd or 0 for spec in specs)
-        if rest < -1e-9 or (unasked and rest < 1e-6):
-            raise ToolFailed(f"Only ${max(left, 0):.2f} is left for branches.")
-        return [spec.budget_usd or rest / unasked for spec in specs]
-
-    async def _left(self, call: Call, header: Header, round: rules.Round) -> float | None:
-        """An open branch counts with all of its budget. A branch's own branches share what is left of its budget."""
-        left = self.budget
-        if (own := header.forked.get("limits", {}).get("cost")) is not None:
-            left = own - (header.total_usage.cost or 0)
-        for id in round["started"].values():
-            branch = await call.store.read(id, read_header)
-            reserved = branch.forked.get("limits", {}).get("cost") if id in round["open"].values() else 0
-            left = left and left - max(branch.total_usage.cost or 0, reserved or 0)
-        return left
-
     async def inspect_branches(self, ctx: RunContext[Any], wait: bool = False) -> dict[str, Any]:
         """Each open branch's state, answer, changed files, cost and, once it has finished, test result.
 
@@ -165,8 +138,8 @@ class Forks(AbstractCapability[Any]):
         """
         call = _own_call(ctx)
         if wait:
-            await _wait(call, await _open(call))
-        branches = await self._tested(ctx, await _described(call, await _open(call)))
+            await wait_for(call, await open_ids(call))
+        branches = await self._tested(ctx, await described(call, await open_ids(call)))
         return {label: judging.report(fork) for label, fork in branches.items()}
 
     async def diff_branches(self, ctx: RunContext[Any], path: str | None = None) -> dict[str, str]:
@@ -176,15 +149,15 @@ class Forks(AbstractCapability[Any]):
             path: Show only this file.
         """
         call = _own_call(ctx)
-        branches = await _described(call, await _open(call))
+        branches = await described(call, await open_ids(call))
         return {label: judging.patch_of(fork, path) or "no changes" for label, fork in branches.items()}
 
     async def fork_cost(self, ctx: RunContext[Any]) -> dict[str, Any]:
         """What each open branch has used, and how many dollars are left for new ones."""
         call = _own_call(ctx)
-        round, header = await call.store.read(call.session, rules.current), await _header(call)
-        costs = {label: judging.cost_of(fork) for label, fork in (await _described(call, round["open"])).items()}
-        return {"branches": costs, "usd_left": await self._left(call, header, round)}
+        round, header = await call.store.read(call.session, rules.current), await header_of(call)
+        costs = {label: judging.cost_of(fork) for label, fork in (await described(call, round["open"])).items()}
+        return {"branches": costs, "usd_left": await dollars_left(self.budget, call.store, header, round)}
 
     async def terminate_branch(self, ctx: RunContext[Any], label: str) -> str:
         """Stop a branch, and give it up.
@@ -193,7 +166,7 @@ class Forks(AbstractCapability[Any]):
             label: The branch's.
         """
         call = _own_call(ctx)
-        await _open(call, label)
+        await open_ids(call, label)
         call.also(rules.drop, [label])
         return f"{label} is stopped."
 
@@ -212,17 +185,17 @@ class Forks(AbstractCapability[Any]):
             raise ModelRetry("The action is pick:LABEL, test, auto or abort.")
         if chosen[0] == "test" and not self.test_command:
             raise ModelRetry("There is no test command. Use pick:LABEL or auto.")
-        labels, ids = list(await _open(call)), await _open(call, chosen[1])
+        labels, ids = list(await open_ids(call)), await open_ids(call, chosen[1])
         if chosen[0] == "abort":
             call.also(rules.drop, labels)
             return "The branches are stopped, and nothing was merged."
-        await _wait(call, ids)
-        branches = await _described(call, ids)
+        await wait_for(call, ids)
+        branches = await described(call, ids)
         if not branches or any(fork.status.state != "idle" for fork in branches.values()):
             states = {label: judging.report(fork) for label, fork in branches.items()}
             raise ToolFailed(f"Nothing was merged, since not every branch has finished: {states}")
         label, why = (chosen[1], "you picked it") if chosen[1] else await self._pick(ctx, branches, chosen[0] == "auto")
-        left = await _merge(call, branches[label].id, on_conflict)
+        left = await merge_files(call, branches[label].id, on_conflict)
         call.also(rules.drop, labels)
         return {"merged": label, "why": why, **judging.report(branches[label]), "not_merged": left}
 
@@ -241,7 +214,7 @@ class Forks(AbstractCapability[Any]):
         if not by_judge:
             return judging.smallest(fit), "it is the smallest change that passes the tests"
         assert isinstance(ctx.model, Model)
-        return await judging.judged(self.judge or ctx.model, _asked(ctx), fit, ctx)
+        return await judging.judged(self.judge or ctx.model, fit, ctx)
 
     async def _tested(self, ctx: RunContext[Any], branches: dict[str, Fork]) -> dict[str, Fork]:
         for label, fork in branches.items():
@@ -264,75 +237,3 @@ def _own_call(ctx: RunContext[Any]) -> Call:
 
 def _depth(header: Header) -> int:
     return int(header.forked.get("limits", {}).get("depth", 0))
-
-
-def _asked(ctx: RunContext[Any]) -> str:
-    """The latest of what the agent was told."""
-    contents = [part.content for message in ctx.messages for part in message.parts if isinstance(part, UserPromptPart)]
-    items = [item for content in contents[-5:] for item in ([content] if isinstance(content, str) else content)]
-    texts = [item if isinstance(item, str) else getattr(item, "content", "") for item in items]
-    return "\n\n".join(clip(text, 4_000) for text in texts if isinstance(text, str))
-
-
-async def _header(call: Call) -> Header:
-    return await call.store.read(call.session, read_header)
-
-
-async def _open(call: Call, label: str | None = None) -> dict[str, str]:
-    """The ids of the open branches, or of one, by label."""
-    found = (await call.store.read(call.session, rules.current))["open"]
-    if not found:
-        raise ToolFailed("No branch is open. Start some with fork_run, and use them in a later step.")
-    if label is not None and label not in found:
-        raise ModelRetry(f"The open branches are {', '.join(found)}.")
-    return found if label is None else {label: found[label]}
-
-
-async def _until_made(call: Call, id: str) -> None:
-    async def look(tx: Transaction) -> tuple[int, bool]:
-        effect = await tx.next_effect(forks.KIND, id)
-        if effect and effect.error:
-            raise ToolFailed(f"The branch {id} has not started yet: {effect.error}")
-        return tx.header.version, effect is not None
-
-    with call.store.watch(call.session) as watch:
-        while (found := await call.store.read(call.session, look))[1]:
-            await watch.next(lambda header: header.version > found[0])
-
-
-async def _wait(call: Call, ids: dict[str, str]) -> None:
-    with slot.lent():
-        for id in ids.values():
-            await _until_made(call, id)
-            with call.store.watch(id) as watch:
-                await watch.until(needs_no_worker)
-
-
-async def _described(call: Call, ids: dict[str, str]) -> dict[str, Fork]:
-    await asyncio.gather(*(_until_made(call, id) for id in ids.values()))
-    records = await call.store.read(call.session, forks.children)
-    found = {label: await describe_fork(call.store, id, records[id]) for label, id in ids.items() if id in records}
-    return {label: fork for label, fork in found.items() if fork}
-
-
-async def _merge(call: Call, id: str, on_conflict: OnConflict) -> list[str]:
-    """Merge a branch's files now, and name those that stay as they were. Doing it again changes nothing."""
-    fork = await call.store.read(id, read_header)
-    try:
-        prepared = await prepare_merge(await _header(call), fork, on_conflict == "overwrite")
-    except FilesError as error:
-        raise ToolFailed(str(error)) from None
-    if prepared and prepared.conflicts and on_conflict == "refuse":
-        raise ToolFailed(f"{conflict_error(prepared.conflicts)}\nUnless you changed them yourself, ask the user.")
-
-    async def owe(tx: Transaction) -> None:
-        await forks.note_merged(tx, id)
-        checkpoints.owe_files(tx, prepared.id if prepared else None)
-
-    async def merge() -> list[str]:
-        await call.store.transact(call.session, owe)
-        left = await finish_files(call.store, call.session)
-        left += [*prepared.left, *prepared.conflicts * (on_conflict == "keep")] if prepared else []
-        return [f"{note.path}: {note.reason}" for note in left]
-
-    return await uninterrupted(merge())

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelRetry, RunContext
+from pydantic_ai.messages import UserPromptPart
 from pydantic_ai.models import Model
 
 from midrun.model.branches import Fork
@@ -60,7 +61,7 @@ def smallest(branches: Mapping[str, Fork]) -> str:
     return min(branches, key=lambda label: sum(len(change.patch) for change in branches[label].changes))
 
 
-async def judged(model: Model | str, goal: str, branches: Mapping[str, Fork], ctx: RunContext[Any]) -> tuple[str, str]:
+async def judged(model: Model | str, branches: Mapping[str, Fork], ctx: RunContext[Any]) -> tuple[str, str]:
     """The label that `model` picks, and its reason. What that costs counts as the calling run's."""
     judge = Agent(model, output_type=_Verdict, instructions=_JUDGE, name="midrun_judge")
 
@@ -71,6 +72,14 @@ async def judged(model: Model | str, goal: str, branches: Mapping[str, Fork], ct
         return verdict
 
     evidence = {label: report(fork) | {"diff": patch_of(fork)} for label, fork in branches.items()}
-    prompt = dump_text({"task": goal, "branches": evidence})
+    prompt = dump_text({"task": _asked(ctx), "branches": evidence})
     verdict = (await judge.run(prompt, usage=ctx.usage, usage_limits=ctx.usage_limits)).output
     return verdict.label, verdict.reason
+
+
+def _asked(ctx: RunContext[Any]) -> str:
+    """The latest of what the agent was told."""
+    contents = [part.content for message in ctx.messages for part in message.parts if isinstance(part, UserPromptPart)]
+    items = [item for content in contents[-5:] for item in ([content] if isinstance(content, str) else content)]
+    texts = [item if isinstance(item, str) else getattr(item, "content", "") for item in items]
+    return "\n\n".join(clip(text, 4_000) for text in texts if isinstance(text, str))
