@@ -137,6 +137,7 @@ class PlainRun:
                 await asyncio.Event().wait()
             while True:  # A line that was read as the agent finished is not left behind.
                 await self.session.wait_team()
+                await self.session.wait_forks()
                 await self._lines.unread.join()
                 if self._commands.compacting:
                     await self._commands.compacting
