@@ -75,6 +75,9 @@ def _chosen(stuck: list[Effect], id: str | None, everything: bool) -> list[Effec
 
 
 def _line(effect: Effect) -> str:
+    if (effect.kind, effect.state, effect.error) == ("monitor", "pending", None):  # It stays so for as long as it runs.
+        claimed = effect.attempts and effect.next_attempt > time.time()
+        return f"{effect.id}  {effect.session}  monitor {effect.target}  {'running' if claimed else 'needs a worker'}"
     facts: list[str] = [effect.state]
     if effect.attempts:
         facts.append(wording.count(effect.attempts, "attempt"))
