@@ -23,9 +23,9 @@ def store_url(given: str | None) -> str:
 
 
 @asynccontextmanager
-async def existing_store(given: str | None) -> AsyncIterator[SessionsAPI]:
+async def existing_store(given: str | None, folder: Path | None = None) -> AsyncIterator[SessionsAPI]:
     """The store, for a look at it. Where there is none, none is made."""
-    default = Path.cwd() / FOLDER / _FILE
+    default = (folder or Path.cwd()) / FOLDER / _FILE
     async with LocalSessions(given or (f"sqlite:///{default}" if default.exists() else "memory")) as sessions:
         yield sessions
 

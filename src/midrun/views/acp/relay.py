@@ -1,0 +1,150 @@
+"""Shows an editor all that happens in one session, whoever caused it, and brings back its permissions."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any
+
+from acp import Client, RequestError, schema
+
+from midrun.model import events
+from midrun.model.config import Remember
+from midrun.model.errors import MidrunError, SessionStateError
+from midrun.model.tool_text import EVENT_CHARS
+from midrun.views import questions, wording
+from midrun.views.acp import updates
+from midrun.views.conversation import Call, Change, Conversation, Discarded, Said, Words
+
+_ALLOWS: dict[str, Remember | None] = {"once": None, "session": "session", "always": "always"}
+
+
+class Relay:
+    def __init__(self, editor: Client, conversation: Conversation, folder: Path) -> None:
+        self.typed: set[str] = set()
+        """The ids of the messages that the editor sent, and so shows already."""
+        self.sending = asyncio.Lock()
+        """Held from before a send until its id is in `typed`."""
+        self.ended: events.TurnEnded | None = None
+        self.on_configured: Callable[[events.Configured], Any] = lambda config: None
+        self._editor = editor
+        self._conversation = conversation
+        self._session = conversation.session
+        self._folder = folder
+        self._shown = conversation.cursor
+        self._moved = asyncio.Condition()
+        self._stopped = False
+        self._calls: dict[Call, str] = {}
+        """The open calls that the editor has, each with its output so far."""
+        self._words: tuple[Words | None, int] = None, 0
+        self._permissions: dict[str, asyncio.Task[None]] = {}
+
+    async def update(self, update: Any) -> None:
+        await self._editor.session_update(self._session.id, update)
+
+    async def note(self, text: str) -> None:
+        await self.update(updates.note(text))
+
+    async def replay(self) -> None:
+        for part in self._conversation.parts:
+            await self._show(part)
+
+    async def shown(self, seq: int) -> None:
+        """Wait until the editor has been sent the events up to this one."""
+        async with self._moved:
+            await self._moved.wait_for(lambda: self._shown >= seq or self._stopped)
+        if self._shown < seq:
+            raise SessionStateError(f"session {self._session.id} can no longer be followed: open it again")
+
+    async def run(self) -> None:
+        try:
+            for ask, _ in list(self._conversation.asks.values()):
+                await self._tell(ask)
+            async with aclosing(self._session.events(self._shown)) as listener:
+                async for event in listener:
+                    for change in await self._conversation.apply(event):
+                        await self._show(change)
+                    await self._tell(event)
+                    async with self._moved:
+                        self._shown = event.seq
+                        self._moved.notify_all()
+        finally:
+            self._stopped = True
+            for task in self._permissions.values():
+                task.cancel()
+            async with self._moved:
+                self._moved.notify_all()
+
+    async def _show(self, change: Change) -> None:
+        if isinstance(change, Said):
+            async with self.sending:
+                is_typed = change.id in self.typed
+            if not is_typed:
+                await self.update(updates.said(change))
+        elif isinstance(change, Words):
+            await self.update(updates.words(change, self._words[1] if change is self._words[0] else 0))
+            self._words = change, len(change.text)
+        elif isinstance(change, Discarded):
+            await self.note("That reply broke off, and is not kept.")
+        else:
+            kind = schema.ToolCallProgress if change in self._calls else schema.ToolCallStart
+            await self.update(kind(**self._fields(change)))
+            self._calls.setdefault(change, "")
+            if change.ended:
+                del self._calls[change]
+
+    def _fields(self, call: Call) -> dict[str, Any]:
+        ask = next((ask for ask, other in self._conversation.asks.values() if other is call), None)
+        return updates.call_fields(call, self._folder, ask if isinstance(ask, events.ApprovalRequested) else None)
+
+    async def _tell(self, event: events.Event) -> None:
+        match event:
+            case events.ApprovalRequested():
+                fields = self._fields(self._conversation.asks[event.id][1])
+                self._permissions[event.id] = asyncio.create_task(self._ask(event, schema.ToolCallUpdate(**fields)))
+            case events.ApprovalResolved() if task := self._permissions.pop(event.id, None):
+                task.cancel()
+            case events.QuestionAsked() if self._first_question() is event:
+                await self.put(event, 0)
+            case events.QuestionAnswered() if following := self._first_question():
+                await self.put(following, 0)
+            case events.ToolProgress() if call := next((c for c in self._calls if c.id == event.call_id), None):
+                self._calls[call] = (self._calls[call] + event.text)[-EVENT_CHARS:]
+                await self.update(updates.progress(call.id, self._calls[call]))
+            case events.MessageChanged(state="withdrawn") if event.id in self.typed:
+                await self.note(f"Withdrawn, and not in the conversation: {wording.body(event)}")
+            case events.Usage(context_window=int(window)):
+                await self.update(updates.usage(event, window))
+            case events.Configured() if update := self.on_configured(event):
+                await self.update(update)
+            case events.Notice() | events.TeamChanged():
+                await self.note(event.text)
+            case events.Waiting(on="provider"):
+                await self.note(event.summary)
+            case events.StoreTrouble():
+                await self.note(event.error)
+            case events.Rewound(conversation=True) | events.Merged(conversation=True) | events.Gap():
+                await self.note("The conversation has changed elsewhere. Open this thread again to see it.")
+            case events.TurnEnded():
+                self.ended = event
+                if not isinstance(event.output, str | None):
+                    await self.note(wording.answer(event.output))
+
+    def _first_question(self) -> events.QuestionAsked | None:
+        return next((ask for ask, _ in self._conversation.asks.values() if isinstance(ask, events.QuestionAsked)), None)
+
+    async def put(self, asked: events.QuestionAsked, part: int) -> None:
+        await self.note(f"{questions.shown(asked, part)}\n\nYour next message answers this.")
+
+    async def _ask(self, asked: events.ApprovalRequested, call: schema.ToolCallUpdate) -> None:
+        with suppress(MidrunError, ConnectionError):  # It was answered elsewhere, or waits for the next editor.
+            try:
+                answer = await self._editor.request_permission(self._session.id, call, updates.options(asked))
+            except (RequestError, ValueError):
+                await self._session.approve(asked.id, False, reason="The editor could not ask them.")
+                return
+            # With no option chosen, the editor is cancelling the turn. Should it not, the turn must still move on.
+            chosen = getattr(answer.outcome, "option_id", "")
+            await self._session.approve(asked.id, chosen in _ALLOWS, remember=_ALLOWS.get(chosen))
