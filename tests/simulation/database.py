@@ -14,6 +14,7 @@ from midrun.store.memory import MemoryStore
 
 LEASE = 2.0
 _POLL_SECONDS = 1.0
+_SETTLED = ("delivered", "withdrawn")
 
 
 class _Leases:
@@ -39,7 +40,7 @@ class Database(MemoryStore):
         self._logs = logs
 
     def note(self, tx, now):
-        """Keep the leases, and the one thing that the judge takes on trust: when a message was held."""
+        """Keep the leases, the receipts, and when a message was held, which the judge takes on trust."""
         header, before = tx.header, tx.before
         if header.owner and header.owner != before.owner:
             self._leases.renew(header.owner)
@@ -53,6 +54,8 @@ class Database(MemoryStore):
         for old, new in tx.messages.values():
             if (new.state == "held") != (old is not None and old.state == "held"):
                 self._logs.held(new, now)
+            if new.state in _SETTLED and (old is None or old.state != new.state):
+                self._logs.receipts[new.id].append((new.state, now))
 
 
 class _RolledBackError(Exception):

@@ -2,7 +2,7 @@
 
 The provider's log says what the model was told, the tools' what ran, and the destination's what was replied. Of the
 product's own account it takes two things: which responses and results the full history kept, and when a message was
-held. It reads no message's state.
+held. A message's state is only ever a claim, to be checked against those logs.
 """
 
 import math
@@ -22,7 +22,7 @@ def breaches_in(logs, plan):
     judge = _Judge(logs, plan)
     checks = (
         *(judge.each_request, judge.conversations, judge.messages, judge.order, judge.safe_points, judge.stops),
-        *(judge.tools, judge.letters, judge.timers, judge.replies, judge.outboxes),
+        *(judge.receipts, judge.tools, judge.letters, judge.timers, judge.replies, judge.outboxes),
     )
     logs.counts.update(judge.delivered())
     return [breach for check in checks for breach in check()]
@@ -173,6 +173,18 @@ class _Judge:
         for token in self._deliveries:
             if token[0] == "m" and token not in wanted:
                 yield f"repeated: {token} was delivered, though it was refused or has been edited"
+
+    def receipts(self):
+        for sent in self._logs.sent.values():
+            if not sent.id:
+                continue
+            receipts, delivery = self._logs.receipts[sent.id], next(iter(self._deliveries.get(sent.token, ())), None)
+            states = [state for state, _ in receipts]
+            if states != ["delivered" if delivery else "withdrawn"]:
+                if states or delivery or not self._may_lose(sent.session):
+                    yield f"receipt: {sent.token} was called {states}, and delivered by {delivery and delivery.name}"
+            elif delivery and receipts[0][1] < (delivery.finished or 0):
+                yield f"receipt: {sent.token} was called delivered before {delivery.name} was answered"
 
     def _may_pass(self, earlier, later, since, request):
         """Whether `earlier` was held at some time when `later` could be taken."""

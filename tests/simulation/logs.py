@@ -103,6 +103,8 @@ class Logs:
         """The spans in which a worker may have lost a turn."""
         self.holds = defaultdict(list)
         """By a message's name, the spans in which the database says that it was held."""
+        self.receipts = defaultdict(list)
+        """By a message's id, each time that the database called it delivered or withdrawn."""
         self.sessions = {}
         """Every session, with its full history at the end."""
         self.given_up = []
