@@ -1,0 +1,51 @@
+"""Faults to plant in real workers, one at a time, to show that the campaign notices. Each gives a patch."""
+
+from unittest.mock import patch
+
+from midrun.engine.courier import Courier
+from midrun.engine.desk import Desk
+from midrun.queue.lease import Lease
+from midrun.rules import effects, messages
+from midrun.store.transaction import Transaction
+
+
+async def _nothing(*args):
+    return None
+
+
+def _deliver_what_a_dead_reader_claimed():
+    async def release(tx, error):
+        return messages.mark_delivered(tx, await messages.select(tx, ["claimed"]))
+
+    return patch.object(messages, "release", release)
+
+
+def _move_to_the_end():
+    async def make_way(tx, message, before):
+        return messages._last_position(tx)
+
+    return patch.object(messages, "_make_way", make_way)
+
+
+def _mark_a_reply_sent_before_sending():
+    carry = Courier._carry
+
+    async def mark(tx, effect):
+        effects.mark_sent(tx, await effects.get(tx, effect.id))
+
+    async def early(self, carrier, effect):
+        if carrier.exclusive:
+            await self._post.store.transact(effect.session, mark, effect)
+        await carry(self, carrier, effect)
+
+    return patch.object(Courier, "_carry", early)
+
+
+PLANTS = {
+    "keys-forgotten": lambda: patch.object(Transaction, "find", _nothing),
+    "claims-lost": _deliver_what_a_dead_reader_claimed,
+    "moves-ignored": _move_to_the_end,
+    "replies-at-most-once": _mark_a_reply_sent_before_sending,
+    "approvals-kept": lambda: patch.object(Desk, "start", _nothing),
+    "lease-unchecked": lambda: patch.object(Lease, "check", lambda self, header: None),
+}
