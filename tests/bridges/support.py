@@ -56,9 +56,9 @@ def slack_headers(secret, body, age=0):
     return {"X-Slack-Request-Timestamp": sent, "X-Slack-Signature": f"v0={signature}"}
 
 
-def asking_agent(model):
+def asking_agent(model, *capabilities):
     """Its `deploy` needs approval, and it can ask questions."""
-    agent = agent_with(model, capabilities=[AskUser(answerer=None)])
+    agent = agent_with(model, capabilities=[AskUser(answerer=None), *capabilities])
 
     @agent.tool_plain(requires_approval=True)
     def deploy(to: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
@@ -26,12 +27,13 @@ class Lives(list):
     """Each life brings new threads, and is killed the tenth time that its moment comes for one of them."""
 
     def __init__(self, hook):
-        self.up, self._hook, self._seen = asyncio.Event(), hook, Counter()
+        self.up, self.seconds, self._hook, self._seen = asyncio.Event(), [], hook, Counter()
 
     async def begin(self, running):
         running.killed = asyncio.Event()
         self.append(running)
         self._hook.url = await asyncio.to_thread(running.served_url)
+        running.began = time.monotonic()
         self.up.set()
 
     def ends_at(self, moment, body):
@@ -43,6 +45,7 @@ class Lives(list):
                 self._hook.url = None
                 self[-1].process.kill()
                 self[-1].killed.set()
+                self.seconds.append(round(time.monotonic() - self[-1].began, 1))
                 return True
         return False
 
@@ -61,7 +64,7 @@ def check(said, posts):
     assert answers and sorted(answers[-1]) == re.findall(r"tag-\w+", " ".join(said)), posts
     assert all(later[: len(first)] == first != later for first, later in pairwise(answers)), posts
     assert (len(posts) > len(answers)) == ("deploy" in said[0]), posts
-    return len(answers)
+    return Counter(messages=len(said), answers=len(answers), approvals=len(posts) - len(answers))
 
 
 @pytest.mark.timeout(900)
@@ -176,12 +179,14 @@ async def test_every_message_is_answered_once_in_its_own_thread(emulator, http, 
     assert [life.process.poll() for life in lives] == [-9] * len(MOMENTS) + [None]
     assert not [life.output for life in lives if "Traceback" in life.output]
     assert len(threads) == len(issues) == THREADS
+    from_slack, from_github = Counter(), Counter()
     for thread, said in threads.items():
         theirs, ours = await thread_of(thread)
-        answers = check(said, [post["text"] for post in ours])
-        assert answers == 2 or not said[-1].startswith("later")
+        from_slack += (counts := check(said, [post["text"] for post in ours]))
+        assert counts["answers"] == 2 or not said[-1].startswith("later")
         assert all(post["text"].startswith(("tag-", f"Approved by <@{alice}>")) for post in ours)
         assert [[reaction["name"] for reaction in each["reactions"]] for each in theirs] == [["eyes"]] * len(said)
     for number, said in issues.items():  # A comment's webhook can overtake its issue's, which then steers that turn.
-        check(said, posts := await people.answers(number))
+        from_github += check(said, posts := await people.answers(number))
         assert len(set(posts)) == len(posts)
+    print(f"Slack {dict(from_slack)}, GitHub {dict(from_github)}, killed after serving for {lives.seconds} s")

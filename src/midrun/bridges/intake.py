@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from midrun.bridges.base import Json
@@ -37,6 +37,7 @@ Verb: TypeAlias = Literal[
 ANSWERS = ("approve", "deny", "answer")
 DELETED = "its sender deleted it"
 
+_CHOSEN = "intake/chosen"
 _WORD = re.compile(r"(stop|resume|retry|help)[.!\u3002\uff01]*", re.IGNORECASE)
 _ANSWER = re.compile(r"(approve|deny) +([0-9a-f]{8,32})\b[ :]*(.*)", re.IGNORECASE | re.DOTALL)
 _PREFIXED = re.compile(r"(later|answer) *[:\uff1a]\s*(.*)", re.IGNORECASE | re.DOTALL)
@@ -121,6 +122,8 @@ class Intake:
 
     async def _send(self, post: Post, effect: Effect) -> None:
         said = Said(**effect.payload)
+        if said.verb in ANSWERS and said.may_answer:
+            await self._pass_on(said, effect)
         if said.verb not in ("steer", "later"):
             return
         content, metadata, problems = await self._prepare(said, effect)
@@ -141,13 +144,36 @@ class Intake:
         if problems:
             await self.store.transact(effect.session, _tell_once, effect.id, said, "\n".join(problems))
 
+    async def _pass_on(self, said: Said, effect: Effect) -> None:
+        """Give an answer to the helper that waits for it, if one does. The first attempt's choice stands."""
+
+        async def choose(tx: Transaction, asks: list[tuple[str, str]]) -> list[tuple[str, str]]:
+            chosen: list[tuple[str, str]] | None = await _chosen(tx, effect)
+            if chosen is None:
+                tx.keep(_CHOSEN, {"effect": effect.id, "asks": (chosen := asks)})
+            return chosen
+
+        asks = await self.store.transact(effect.session, choose, await self._waiting_for(said, effect.session))
+        if len(asks) == 1 and asks[0][0] != effect.session:
+            await self.take(asks[0][0], effect.id, replace(said, ask=asks[0][1]), starts=False)
+
+    async def _waiting_for(self, said: Said, session: str) -> list[tuple[str, str]]:
+        """Each ask that it could answer, with its session: this one's own, or else its helpers'."""
+        header = await self.store.read(session, read_header)
+        waiting = header.questions if said.verb == "answer" else header.approvals
+        found = [(session, ask) for ask in waiting if said.ask in (None, ask)]
+        for follower in () if found else header.followers:
+            if await self.store.read(follower, replies.is_helper):
+                found += await self._waiting_for(said, follower)
+        return found
+
     async def _obey(self, tx: Transaction, effect: Effect) -> None:
         said = Said(**effect.payload)
         try:
             if said.verb in ("edit", "delete"):
                 await _change(tx, said, self._pool.session(tx.session).queue.max_pending)
             elif said.verb in ANSWERS:
-                await _answer(tx, said)
+                await _answer(tx, said, await _chosen(tx, effect) or [])
             else:
                 await _control(tx, said)
         except _REFUSALS as error:
@@ -196,15 +222,22 @@ async def _control(tx: Transaction, said: Said) -> None:
         await turns.halt(tx, "stopped")
 
 
-async def _answer(tx: Transaction, said: Said) -> None:
+async def _chosen(tx: Transaction, effect: Effect) -> list[tuple[str, str]] | None:
+    kept = await tx.record(_CHOSEN)
+    return kept["asks"] if kept and kept["effect"] == effect.id else None
+
+
+async def _answer(tx: Transaction, said: Said, asks: list[tuple[str, str]]) -> None:
     if not said.may_answer:
         raise SessionStateError("only the people that the operator has listed may answer approvals and questions")
+    if len(asks) > 1:
+        raise SessionStateError("several questions are waiting, so it is not plain which one that answers")
+    session, ask = asks[0] if asks else (tx.session, "")
+    if session != tx.session:
+        return
     waiting = tx.header.questions if said.verb == "answer" else tx.header.approvals
-    ask = said.ask or next(iter(waiting), "")
     if ask not in waiting:
         raise NotFoundError("that is not waiting: it has been answered already, or the turn has moved on")
-    if said.ask is None and len(waiting) > 1:
-        raise SessionStateError("several questions are waiting, so it is not plain which one that answers")
     summary = one_line(waiting[ask]["summary"], 300)
     if said.verb == "answer":
         several = len(waiting[ask].get("questions") or ()) > 1

@@ -38,6 +38,12 @@ def said(reply: Reply, *, prefix: str = "", with_error: bool = True) -> str | No
     return text
 
 
+def asker(reply: Reply) -> str:
+    """A line to put above what a teammate or a branch asks."""
+    helper = (reply.reply_to or {}).get("helper")
+    return printable(f"For its helper: {helper}\n") if helper else ""
+
+
 def details(ask: Mapping[str, Any]) -> str:
     """All that there is to know of a call before allowing it. Characters that could hide some of it are spelled out."""
     notes = [each for name in ("why", "diff") if isinstance(each := ask["metadata"].get(name), str)]

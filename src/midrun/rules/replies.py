@@ -2,6 +2,7 @@
 
 A *place* is one value of `reply_to`. When a turn ends, each place that it took messages from is owed one reply.
 A session that lives in a chat also has a *home*: the place for what its own timers, monitors and teammates start.
+Its *helpers*, which are its teammates and the branches that its agent starts, put their asks there too.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from midrun.store.transaction import Transaction
 _TAKEN = "replying/"
 """A record for each message that the turn has taken. It outlasts the message, which a long wait could see pruned."""
 _HOME = "reply-home"
+_LEADS_HOME = "reply-leads-home"
 _OWN_SOURCE = re.compile(r"schedule|forks|(agent|monitor):.*")
 
 Taken = dict[str, Any]
@@ -38,6 +40,16 @@ def accepted(tx: Transaction, message: QueuedMessage) -> None:
 def set_home(tx: Transaction, place: Mapping[str, Any]) -> None:
     tx.keep(_HOME, place)
     tx.header.replying = True
+
+
+async def for_helper(tx: Transaction) -> dict[str, Any]:
+    """The records that a helper of this session starts with."""
+    home = await tx.record(_HOME) or await tx.record(_LEADS_HOME)
+    return {_LEADS_HOME: home} if home else {}
+
+
+async def is_helper(tx: Transaction) -> bool:
+    return bool(tx.header.subscribers and await tx.record(_LEADS_HOME))
 
 
 def claimed(tx: Transaction, message: QueuedMessage) -> None:
@@ -64,6 +76,8 @@ async def asked(tx: Transaction, event: events.ApprovalRequested | events.Questi
     told = {"turn": tx.header.turn, "ask": {"type": event.type, **event.fields()}}
     taken = [each for each in await _of_this_turn(tx) if each["reply_to"].get("progress")]
     _tell_places(tx, taken, "parked", **told)
+    if await is_helper(tx):
+        _owe(tx, await tx.record(_LEADS_HOME) | {"helper": tx.header.title}, {"type": "parked", **told})
     _notify(tx, "parked", told)
 
 

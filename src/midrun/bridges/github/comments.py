@@ -21,8 +21,9 @@ async def deliver(api: Api, repos: Collection[str], reply: Reply) -> None:
     repo, number = str(place.get("repo")).lower(), str(place.get("number"))  # A mapping's template gives text.
     if repo not in repos or not (number.isascii() and number.isdecimal()):
         raise RefusedError("reply_to needs one of the server's repositories in `repo`, and an issue's `number`")
-    # An error stays out, since the issue may be public.
-    text = _asked(reply.ask, prefix) if reply.ask else wording.said(reply, prefix=prefix, with_error=False)
+    text = wording.said(reply, prefix=prefix, with_error=False)  # An error stays out, since the issue may be public.
+    if reply.ask:
+        text = _asked(reply.ask, wording.asker(reply), prefix)
     if text is None:
         return
     path, there = f"/repos/{repo}/issues/{number}/comments", set()
@@ -35,13 +36,13 @@ async def deliver(api: Api, repos: Collection[str], reply: Reply) -> None:
             await api.call("POST", path, json={"body": f"{mark}\n\n{part}"})
 
 
-def _asked(ask: Mapping[str, Any], prefix: str) -> str:
+def _asked(ask: Mapping[str, Any], asker: str, prefix: str) -> str:
     if ask["type"] == "approval_requested":
-        call = markdown.fenced(f"{ask['tool']}\n{wording.details(ask)}")
+        call = markdown.fenced(f"{asker}{ask['tool']}\n{wording.details(ask)}")
         return f"Allow this?\n\n{call}\n\nSay `{prefix}approve {ask['id']}` or `{prefix}deny {ask['id']}`."
     lines = []
     for question in ask["questions"]:
         lines += [question["question"], *(f"  {n}. {each['label']}" for n, each in enumerate(question["options"], 1))]
-    asked = markdown.fenced(printable("\n".join(lines or [ask["summary"]])))
+    asked = markdown.fenced(asker + printable("\n".join(lines or [ask["summary"]])))
     several = ", with a line for each question" * (len(ask["questions"]) > 1)
     return f"The agent asks:\n\n{asked}\n\nSay `{prefix}answer: TEXT`{several}."

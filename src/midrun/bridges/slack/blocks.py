@@ -15,7 +15,11 @@ _SECTIONS = 8
 _MAX_OPTIONS = 10
 
 
-def for_ask(ask: Mapping[str, Any], session: str) -> list[Json]:
+def for_ask(ask: Mapping[str, Any], session: str, asker: str) -> list[Json]:
+    return [*_sections(asker.strip()), *_asked(ask, session)]
+
+
+def _asked(ask: Mapping[str, Any], session: str) -> list[Json]:
     here = f"{session} {ask['id']}"
     if ask["type"] == "approval_requested":
         buttons = [_button("Approve", "approve") | {"style": "primary"}, _button("Deny", "deny") | {"style": "danger"}]

@@ -31,7 +31,8 @@ async def deliver(api: Api, reply: Reply) -> None:
         await _receipt(api, reply, channel)
     elif reply.ask:
         text = markup.escaped(clip(f"The agent asks: {reply.ask['summary']}", 300))
-        await _post(api, reply, channel, thread, [{"text": text, "blocks": blocks.for_ask(reply.ask, reply.session)}])
+        shown = blocks.for_ask(reply.ask, reply.session, wording.asker(reply))
+        await _post(api, reply, channel, thread, [{"text": text, "blocks": shown}])
     elif reply.type == "note" and "replaces" in place:
         text = f"{place['done']} by <@{place['user']}>: {markup.escaped(reply.output)}"
         await _unless_done(
