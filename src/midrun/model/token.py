@@ -25,7 +25,7 @@ MAX_GRANTS = 50
 
 _SESSIONS = re.compile(r"[A-Za-z0-9_*][A-Za-z0-9_.:@=+*-]{0,127}")
 _OWN_SOURCES = re.compile(r"schedule|(agent|monitor|schedule):.*", re.IGNORECASE)
-_NO_SOURCE = (None, "http", "external", "cli")
+_NO_SOURCE = (None, "http", "external", "cli", "mcp")
 """What clients send when their user has named no source."""
 
 
