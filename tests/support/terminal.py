@@ -18,6 +18,12 @@ from midrun.views.tui.recall import Recall
 from tests.support.commands import environment, eventually
 
 
+def _has(screen, texts):
+    """Where a sentence wraps depends on the length of the temporary folder's name."""
+    unwrapped = " ".join(line.strip() for line in screen.splitlines())
+    return all(text in screen or text in unwrapped for text in texts)
+
+
 class Terminal:
     def __init__(self, pilot, host):
         self.pilot, self.host, self.app = pilot, host, pilot.app
@@ -47,7 +53,7 @@ class Terminal:
         """Wait until the screen has all of `texts`."""
         for _ in range(400):
             screen = "\n".join(self.lines)
-            if all(text in screen for text in texts) and not (but_not and but_not in screen):
+            if _has(screen, texts) and not (but_not and but_not in screen):
                 return screen
             await asyncio.sleep(0.02)
         raise AssertionError(f"the screen never showed {texts}:\n{screen}")
@@ -102,7 +108,7 @@ class Tmux:
 
     def shows(self, *texts):
         try:
-            eventually(lambda: all(text in self("capture-pane", "-p") for text in texts))
+            eventually(lambda: _has(self("capture-pane", "-p"), texts))
         except AssertionError:
             raise AssertionError(f"the screen never showed {texts}:\n{self('capture-pane', '-p')}") from None
 
