@@ -47,6 +47,11 @@ def worker(folder, *capabilities, model=None, gate=None, **options):
 
 
 WAIT, DEPLOY = ("wait", {}), ("deploy", {})
+SPAWN = "spawn_team", {"team_name": "t", "members": [{"name": "al"}]}
+
+
+def write_to_al(text):
+    return "message_teammate", {"member_name": "al", "message": text}
 
 
 async def tell(session, text, **options):

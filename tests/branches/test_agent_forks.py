@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 from pydantic_ai.messages import RetryPromptPart, ToolReturnPart
 
-from midrun import Forks, InvalidMessageError, Session, SessionPool, events
-from tests.branches.agents import DEPLOY, WAIT, do, obey, tell, worker
+from midrun import Forks, InvalidMessageError, Session, SessionPool, Teams, events
+from tests.branches.agents import DEPLOY, SPAWN, WAIT, do, obey, tell, worker
 from tests.branches.folders import put, texts
 from tests.support.scripted import Gate, Script, call, next_event, user_texts
 
@@ -160,3 +160,10 @@ async def test_a_branch_fails_when_it_has_spent_its_budget(open_pool, folder):
 async def test_outside_a_session_the_tools_say_so(folder):
     result = await asyncio.wait_for(worker(folder, Forks()).run(do(fork_run(x="a"))), 30)
     assert "only in a Session" in result.all_messages()[2].parts[0].content
+
+
+async def test_a_branch_cannot_spend_past_its_budget_through_a_team(open_pool, folder):
+    pool = await open_pool(worker(folder, Forks(), Teams()))
+    await tell(pool.session("s"), do(fork_run(x=do(SPAWN)), ("inspect_branches", {"wait": True})))
+    branch = pool.session((await pool.session("s").forks())[0].id)
+    assert "a branch cannot lead a team" in (await results(branch))[-1] and await branch.team() is None

@@ -21,7 +21,7 @@ from midrun import (
     create_deep_agent,
     events,
 )
-from tests.branches.agents import DEPLOY, WAIT, do, obey, tell, worker
+from tests.branches.agents import DEPLOY, SPAWN, WAIT, do, obey, tell, worker, write_to_al
 from tests.branches.folders import contents, put, repository, texts
 from tests.support.providers import OpenAIChat, ProviderServer
 from tests.support.scripted import Gate, Script, agent_with, next_event, outline, user_texts
@@ -233,14 +233,18 @@ async def test_the_parents_path_leads_to_the_copy_however_it_is_spelled(open_poo
     assert outline(await fork.history())[-2] == f"result: {folder}\n"
 
 
-async def test_a_forks_teammate_works_in_its_folder(open_pool, folder):
-    session = (await open_pool(worker(folder, Teams()))).session("s")
-    await tell(session, "hello")
-    spawn = ("spawn_team", {"team_name": "t", "members": [{"name": "al", "role": "writes"}]})
-    assign = ("assign_task", {"member_name": "al", "task_description": do("touch a")})
-    fork = await finished(await session.fork(send=do(spawn, assign)))
-    await asyncio.wait_for(fork.wait_team(), 30)
-    assert (texts(folder), texts((await session.forks())[0].folder)) == ({}, {"a": ""})
+async def test_a_forks_team_works_in_its_folder_and_must_finish_before_a_merge(folder):
+    async with Session(worker(folder, Teams(), gate=(gate := Gate()))) as session:
+        await tell(session, "hello")
+        fork = await finished(await session.fork(send=do(SPAWN, write_to_al(do("touch a", WAIT)))))
+        await gate.arrival()
+        assert (texts(folder), texts((await session.forks())[0].folder)) == ({}, {"a": ""})
+        with pytest.raises(SessionStateError, match="has not finished"):
+            await session.merge(fork.id)
+        gate.open()
+        await fork.wait_team()
+        await session.merge(fork.id)
+    assert texts(folder) == {"a": ""}
 
 
 async def test_a_workspace_that_cannot_be_moved_fails_the_fork_and_is_not_shared(open_pool, folder):

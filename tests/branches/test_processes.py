@@ -121,3 +121,9 @@ def test_after_a_kill_in_a_command_the_users_edit_is_not_taken_for_the_agents(fo
     refused = midrun("rewind", "--undo", cwd=folder)
     assert (refused.returncode, texts(folder)["mine.txt"]) == (4, "new")
     assert "mine.txt: changed by you or by the agent" in refused.stderr
+
+
+def test_run_stays_until_the_agents_branches_have_woken_it(folder):
+    task = do(("fork_run", {"specs": [{"label": "x", "steer": do(shell("echo x > a"))}]}))
+    done = midrun("run", "--agent", "tests.branches.served:agent", "--json", task, cwd=folder)
+    assert (done.returncode, "Your branches have all finished" in done.stdout) == (0, True), done.stderr

@@ -19,9 +19,13 @@ def test_run_waits_for_the_team_and_refuses_a_members_approval_when_no_one_is_th
     assert done.returncode == 0 and "ann asks" in done.stderr and "no one is here to approve it" in done.stderr
     assert "I have finished my turn: The user refused this call" in done.stdout
 
-    listed = midrun("team", "--store", f"sqlite:///{tmp_path}/.midrun/sessions.db", "--json", cwd=tmp_path)
-    team = json.loads(listed.stdout)["team"]
+    # With nothing running, commands go to the folder's store, and to the lead though a member changed last.
+    (inner := tmp_path / "src").mkdir()
+    team = json.loads(midrun("team", "--json", cwd=inner).stdout)["team"]
     assert [(each["name"], each["state"]) for each in team["members"]] == [("ann", "idle")]
+    assert midrun("team", "send", "ann", "thanks", cwd=inner).returncode == 0
+    assert json.loads(midrun("rewind", "--json", cwd=inner).stdout)["session"] == team["lead"]
+    assert f"session {team['lead']} " in midrun("schedule", "add", "ring", "--after", "1h", cwd=inner).stdout
 
 
 def test_a_member_is_listed_steered_and_approved_through_its_leads_listener(tmp_path):

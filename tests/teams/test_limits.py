@@ -2,7 +2,7 @@
 
 import pytest
 
-from midrun import InvalidMessageError, Session, SessionPool, Teams
+from midrun import InvalidMessageError, Session, Teams
 from tests.support.scripted import Gate, Script, call, user_texts
 from tests.teams.cast import Cast, limit_notice, member, say, settled, spawn, until
 
@@ -96,13 +96,3 @@ async def test_agents_leave_room_in_a_members_queue_for_a_person(monkeypatch):
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(InvalidMessageError, match=next(iter(limit))):
         Teams(**limit)
-
-
-async def test_a_fork_cannot_lead_a_team():
-    cast = Cast(lead=Script("hello", spawn("ann")))
-    async with SessionPool(cast.agent()) as pool:
-        lead = pool.session("s")
-        await lead.wait_answer((await lead.send("start")).id)
-        fork = await lead.fork(send="get help")
-        assert await settled(fork) is None
-    assert "a fork cannot lead a team" in cast.results("lead")[-1]

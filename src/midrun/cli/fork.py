@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from midrun.cli import branching, options
+from midrun.cli import branching, here, options
 from midrun.model.codec import dumps
 from midrun.model.text import printable
 
@@ -20,7 +20,7 @@ def fork(
     no_files: Annotated[bool, typer.Option("--no-files", help="Let it share the workspace, not copy it.")] = False,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: branching.Session = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """Branch a session, with a copy of its files. A running turn goes on undisturbed."""

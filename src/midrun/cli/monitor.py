@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from midrun.cli import live, options
+from midrun.cli import here, options
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError
 
@@ -26,7 +26,7 @@ def monitor(
     cwd: Annotated[str | None, Option(metavar="FOLDER", help="By default the server's, or with --store this.")] = None,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: options.RemoteSession = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """List, start or stop commands whose lines steer a session."""
@@ -35,7 +35,7 @@ def monitor(
         raise InvalidMessageError("use: midrun monitor [start COMMAND [--label NAME] [--match REGEX] | stop ID]")
 
     async def act() -> str:
-        async with live.find(url, store, session) as found:
+        async with here.find(url, store, session) as found:
             target = found.session()
             if action == "start":
                 command = words[0] if len(words) == 1 else shlex.join(words)
@@ -43,7 +43,7 @@ def monitor(
                     command, label=label, match=match, wake=not no_wake, restart=not no_restart, cwd=cwd
                 )
                 said = f"Added monitor {started.id} ({started.label})."
-                said += " It runs while a worker for the session runs on this store." * found.in_store
+                said += f" It runs while session {target.id} is open or served." * found.in_store
                 return dumps(vars(started)) if as_json else said
             await found.statuses()  # A mistyped session is not one with no monitors.
             if action == "stop":

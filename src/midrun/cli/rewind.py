@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from midrun.cli import branching, options
+from midrun.cli import branching, here, options
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError, NotFoundError
 from midrun.model.text import printable
@@ -25,7 +25,7 @@ def rewind(
     overwrite: branching.Overwrite = False,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: branching.Session = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """Take the conversation and the files back to a checkpoint.

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from midrun.cli import live, options, stdin
+from midrun.cli import here, options, stdin
 from midrun.model import times
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError
@@ -36,7 +36,7 @@ def schedule(
     key: Annotated[str | None, Option(metavar="TEXT", help="Adding it again with this key changes nothing.")] = None,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: options.RemoteSession = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """List, add or cancel messages that are sent later."""
@@ -57,12 +57,12 @@ def schedule(
         text = stdin.read_all()
 
     async def act() -> str:
-        async with live.find(url, store, session) as found:
+        async with here.find(url, store, session) as found:
             target = found.session()
             if action == "add":
                 added = await target.schedule(text, **timing)
                 said = f"Scheduled {added.id[:8]}: {added.when()}."
-                said += " It fires while a worker runs on this store." * found.in_store
+                said += f" It is answered while session {target.id} is open or served." * found.in_store
                 return dumps(vars(added)) if as_json else said if added.state == "waiting" else "It has fired already."
             await found.statuses()  # A mistyped session is not one with no schedules.
             waiting = await target.schedules()

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from midrun.cli import live, options, stdin
+from midrun.cli import here, live, options, stdin
 from midrun.model.codec import dumps
 from midrun.model.errors import InvalidMessageError, NotFoundError
 from midrun.model.team import Team, Teammate, same_name
@@ -26,7 +26,7 @@ def team(
     source: Annotated[str, Option(metavar="NAME", help="For send: the label that the model sees.")] = "cli",
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: options.RemoteSession = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """List a session's team and its tasks, or steer, stop or resume a member.
@@ -38,7 +38,7 @@ def team(
     said = stdin.read_all() if text == ["-"] else " ".join(text or ())
 
     async def act() -> str:
-        async with live.find(url, store, session) as found:
+        async with here.find(url, store, session) as found:
             led = await _the_team(found)
             if action == "list":
                 return dumps({"team": led and asdict(led)}) if as_json else _listing(led)

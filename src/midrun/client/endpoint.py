@@ -61,7 +61,7 @@ def published(path: Path, url: str, token: str) -> Iterator[None]:
 def find(start: Path, names: tuple[str, ...]) -> Endpoint:
     """The first live endpoint with one of those file names, in `start` or the nearest folder above that has any."""
     for base in (start, *start.parents):
-        if paths := [path for name in names if _is_mine(path := base / FOLDER / name)]:
+        if paths := [path for name in names if is_mine(path := base / FOLDER / name)]:
             for path in paths:
                 if _is_running((endpoint := _read(path)).pid):
                     return endpoint
@@ -87,7 +87,7 @@ def token_for(url: str) -> str:
     raise UnauthorizedError("there is no token for this URL: set MIDRUN_TOKEN")
 
 
-def _is_mine(path: Path) -> bool:
+def is_mine(path: Path) -> bool:
     """Another user's file, in a shared folder above this one, must not be able to draw messages to itself."""
     try:
         owner = path.stat().st_uid

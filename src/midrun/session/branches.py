@@ -22,6 +22,7 @@ from midrun.rules import checkpoints, forks
 from midrun.rules.checkpoints import MovedMeanwhileError, Point, Stored
 from midrun.session.branches_api import BranchesAPI
 from midrun.session.branches_busy import forks_are_busy
+from midrun.session.teams import read_team
 from midrun.store.base import Store, read_header
 from midrun.store.transaction import Transaction
 from midrun.workspace.track import Mark, Prepared, Track
@@ -112,7 +113,8 @@ class LocalBranches(BranchesAPI):
             fork = await self._store.read(fork_id, read_header)
             if fork.line != record["line"]:
                 raise NotFoundError(f"the fork {fork_id} has been deleted")
-            if (fork.busy or fork.running) and not preview:
+            team = await read_team(self._store, fork_id)
+            if (fork.busy or fork.running or (team and team.busy)) and not preview:
                 raise SessionStateError(f"the fork {fork_id} has not finished: wait for it, or stop it")
             await finish_files(self._store, fork_id, fork)
             prepared = await prepare_merge(header, fork, on_conflict == "overwrite")

@@ -50,8 +50,8 @@ async def spawn(
 ) -> Roster:
     """Make the team, or add to it: all of the recruits, or none. Each one's session is made by an effect."""
     seat, header = await teams.seat(tx), tx.header
-    if header.forked:
-        raise SessionStateError("a fork cannot lead a team, whose members would work outside the fork's own folder")
+    if header.forked.get("limits"):
+        raise LimitError("a branch cannot lead a team, whose members would spend outside the branch's budget")
     if (depth := seat["depth"] + 1 if seat else 1) > max_depth:
         raise LimitError(f"the depth limit was reached (max_depth={max_depth}): this member cannot lead a team")
     team = await teams.roster(tx) or Roster(name=name, members=[], free=[])
