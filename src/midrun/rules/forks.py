@@ -50,11 +50,12 @@ async def order(tx: Transaction, id: str, line: str, point: Point, wanted: Order
 
     Args:
         line: The line that the fork is to have, which tells it from any other session with that id.
-        wanted: Any of `files` (its track), `base` (the snapshot to copy), `model`, `limits`, `subscribers`, `send`.
+        wanted: Any of `files` (its track), `base` (the snapshot to copy), `model`, `limits`, `subscribers`,
+            `records`, `send`, `title`.
     """
     header = tx.header
     spans, cut = await checkpoints.spans_at(tx, point)
-    above = header.forked
+    above, send = header.forked, wanted.get("send")
     forked = {"parent": tx.session}
     if "base" in wanted:
         forked |= {"base": wanted["base"], "origin": above.get("origin") or header.files["folder"]}
@@ -68,10 +69,10 @@ async def order(tx: Transaction, id: str, line: str, point: Point, wanted: Order
         "files": wanted.get("files", {}),
         "agent": header.agent,
         "owner": header.belongs_to,
-        "title": header.title,
+        "title": one_line(wanted.get("title") or (send["text"] if send else header.title)),
         "config": dict(header.config) | ({"model": wanted["model"]} if wanted.get("model") else {}),
-        "send": wanted.get("send"),
-        "records": {key: await tx.record(key) for key in _INHERITED},
+        "send": send,
+        "records": {key: await tx.record(key) for key in _INHERITED} | wanted.get("records", {}),
         "replaced": await tx.record(_key(id)),
         "subscribers": wanted.get("subscribers", []),
     }
@@ -89,8 +90,7 @@ async def create(tx: Transaction, made: Order, first: QueuedMessage | None) -> N
         return
     if header.version:
         raise SessionStateError(f"there is a session with the id {tx.session} already: choose another")
-    title = one_line(made["send"]["text"] if made["send"] else made["title"])
-    tx.update(line=made["line"], agent=made["agent"], belongs_to=made["owner"], title=title)
+    tx.update(line=made["line"], agent=made["agent"], belongs_to=made["owner"], title=made["title"])
     tx.update(forked=made["forked"], files=made["files"], subscribers=made["subscribers"], moved_in=True)
     spans, cut = [tuple(span) for span in made["spans"]], [tuple(ref) for ref in made["cut"]]
     history.move_to(tx, spans, adopt=Share.of(made["share"]), drop=cut)

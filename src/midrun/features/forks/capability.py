@@ -112,7 +112,8 @@ class Forks(AbstractCapability[Any]):
         for spec, budget, copy in zip(specs, budgets, copies, strict=True):
             send = {"text": _BRIEF.format(label=spec.label, steer=spec.steer), "metadata": {"source": "forks"}}
             limits = {"requests": self.max_requests, "cost": budget, "depth": _depth(header) + 1}
-            wanted = {**copy, "model": spec.model, "limits": limits, "send": send}
+            title = f"{spec.label}: {spec.steer}"
+            wanted = {**copy, "model": spec.model, "limits": limits, "send": send, "title": title}
             branches[spec.label] = {"id": new_fork_id(call.session, spec.label), "line": new_id(), "wanted": wanted}
         call.also(rules.begin, point, branches)
         return {label: f"started as session {branch['id']}" for label, branch in branches.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from midrun.rules import effects, forks
+from midrun.rules import effects, forks, replies
 from midrun.rules.checkpoints import Point
 from midrun.store.transaction import Transaction
 
@@ -35,6 +35,7 @@ async def begin(tx: Transaction, point: Point, branches: Mapping[str, Mapping[st
         wanted = {
             **branch["wanted"],
             "subscribers": [[moment, CHECK, tx.session] for moment in ("turn_ended", "asked")],
+            "records": await replies.for_helper(tx),
         }
         await forks.order(tx, branch["id"], branch["line"], point, wanted, at_once=True)
         round["started"][branch["line"]] = round["open"][label] = branch["id"]

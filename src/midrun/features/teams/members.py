@@ -24,7 +24,8 @@ async def hire(tx: Transaction, effect: Effect) -> None:
     if tx.header.version:
         raise RefusedError(f"another session has the id {tx.session}")
     tx.update(**effect.payload["header"], title=one_line(f"{seat['name']} ({seat['role']}) of team {seat['team']}"))
-    tx.keep(teams.SEAT, seat)
+    for key, value in {**effect.payload.get("records", {}), teams.SEAT: seat}.items():
+        tx.keep(key, value)
     effects.subscribe(tx, "turn_ended", teams.KIND, seat["lead"])
     effects.subscribe(tx, "asked", teams.KIND, seat["lead"])
     teams.show(tx, f"{seat['name']} joined team {seat['team']}")

@@ -10,7 +10,7 @@ from midrun.features.teams.limits import LimitError
 from midrun.model.errors import InvalidMessageError, NotFoundError, SessionStateError
 from midrun.model.team import new_teammate_id, same_name
 from midrun.model.validation import checked_session_id
-from midrun.rules import effects, teams
+from midrun.rules import effects, replies, teams
 from midrun.rules.teams import Member, Roster
 from midrun.store.transaction import Transaction
 
@@ -64,7 +64,8 @@ async def spawn(
         team["free"].append(recruit.name)
         given = {"team": team["name"], "lead": tx.session, "depth": depth, "order": 0, **recruit._asdict()}
         inherited = {"lead": header.lead or tx.session, "agent": header.agent, "belongs_to": header.belongs_to}
-        teams.tell(tx, session, {"moment": "hired", "seat": given, "header": inherited})
+        records = await replies.for_helper(tx)
+        teams.tell(tx, session, {"moment": "hired", "seat": given, "header": inherited, "records": records})
         effects.subscribe(tx, "stopped", teams.KIND, session)
         effects.subscribe(tx, "resumed", teams.KIND, session)
         tx.update(followers=[*header.followers, session])
