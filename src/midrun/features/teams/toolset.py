@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
+import pydantic_ai
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import FunctionToolset
 
@@ -15,6 +17,9 @@ from midrun.model.errors import MidrunError
 
 Tool = Callable[..., Awaitable[str]]
 
+_schemas: dict[str, Any] = {}
+"""By method. They are kept without it, so that they keep no store alive."""
+
 
 def own_place() -> Place | None:
     """The session whose own run this is. A plain run has none, and a subagent does not speak for its parent."""
@@ -23,7 +28,15 @@ def own_place() -> Place | None:
 
 def toolset(id: str, *tools: Tool) -> FunctionToolset[Any]:
     """Calls run in the order they were written, so that a task can depend on the one before it."""
-    return FunctionToolset([_refusing(tool) for tool in tools], id=id, sequential=True)
+    return FunctionToolset([_described(tool) for tool in tools], id=id, sequential=True)
+
+
+def _described(method: Tool) -> pydantic_ai.Tool[Any]:
+    """Each run has tools of its own, but a schema is made only once: that costs more than the rest of a turn."""
+    function, name = _refusing(method), method.__qualname__
+    if name not in _schemas:
+        _schemas[name] = replace(pydantic_ai.Tool(function).function_schema, function=_refusing)
+    return pydantic_ai.Tool(function, function_schema=replace(_schemas[name], function=function))
 
 
 def _refusing(tool: Tool) -> Tool:
