@@ -36,7 +36,7 @@ async def session_id(store: str | None, given: str | None, latest: bool) -> str 
     if given:
         raise InvalidMessageError("give --continue or --session, not both")
     async with existing_store(store) as opened:
-        # A fork that ran in the background is not what the user was working in.
-        for status in sorted(await opened.sessions(100), key=lambda each: each.forked_from is not None):
+        # A fork or a teammate that ran in the background is not what the user was working in.
+        for status in sorted(await opened.sessions(100), key=lambda each: bool(each.forked_from or each.lead)):
             return status.lead or status.id
     raise NotFoundError("there is no session to continue here")
