@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic_ai.messages import RetryPromptPart, ToolReturnPart
 
-from midrun import Forks, InvalidMessageError, Session, SessionPool, Teams, events
+from midrun import Forks, InvalidMessageError, Schedules, Session, SessionPool, Teams, events
 from tests.branches.agents import DEPLOY, SPAWN, WAIT, do, obey, tell, worker
 from tests.branches.folders import put, texts
 from tests.support.scripted import Gate, Script, call, next_event, user_texts
@@ -167,3 +167,11 @@ async def test_a_branch_cannot_spend_past_its_budget_through_a_team(open_pool, f
     await tell(pool.session("s"), do(fork_run(x=do(SPAWN)), ("inspect_branches", {"wait": True})))
     branch = pool.session((await pool.session("s").forks())[0].id)
     assert "a branch cannot lead a team" in (await results(branch))[-1] and await branch.team() is None
+
+
+async def test_a_branch_that_is_dropped_leaves_no_schedule(open_pool, folder):
+    pool = await open_pool(worker(folder, Forks(), Schedules()))
+    timer = "schedule_timer", {"prompt": "again", "interval_seconds": 3_600}
+    await tell(pool.session("s"), do(fork_run(x=do(timer)), select("pick:x")))
+    listener = pool.session((await pool.session("s").forks())[0].id).events(0)
+    assert [(await next_event(listener, events.ScheduleChanged)).state for _ in "12"] == ["waiting", "cancelled"]

@@ -20,7 +20,7 @@ from midrun.model.message import Priority, QueuedMessage, evolve
 from midrun.model.monitor import Monitor
 from midrun.model.text import clip, one_line
 from midrun.model.validation import draft
-from midrun.rules import effects, messages
+from midrun.rules import effects, messages, talk
 from midrun.store.transaction import Transaction
 
 KIND = "monitor"
@@ -178,7 +178,10 @@ async def _try_to_send(tx: Transaction, entry: Entry) -> None:
         first = await tx.select("queued", "follow_up", 1) if header.counts["queued"]["follow_up"] else []
         overtook = previous and first and previous.position > first[0].position
         entry.sent, entry.unsent = entry.unsent, Lines()
-        entry.message = (await messages.send(tx, _draft(entry, "follow_up" if overtook else "steering"), None)).id
+        message = await messages.send(tx, _draft(entry, "follow_up" if overtook else "steering"), None)
+        entry.message = message.id
+        if talk.is_stood_down(tx.header):
+            messages.mark(tx, [message], "held")
 
 
 def _draft(entry: Entry, priority: Priority) -> QueuedMessage:

@@ -13,7 +13,7 @@ from midrun.model.message import PENDING, QueuedMessage, evolve, new_id
 from midrun.model.schedule import MAX_COUNTED, Schedule
 from midrun.model.text import clip, one_line
 from midrun.model.validation import draft
-from midrun.rules import effects, messages
+from midrun.rules import effects, messages, talk
 from midrun.store.transaction import Transaction
 
 KIND = "schedule"
@@ -107,7 +107,8 @@ async def _send(tx: Transaction, schedule: Schedule, missed: int, now: float) ->
     priority = "steering" if schedule.mode == "steer" else "follow_up"
     message = draft(_text(schedule, metadata), priority, "one_at_a_time", metadata, None)  # type: ignore[arg-type]
     message = await messages.send(tx, message, None)
-    return messages.mark(tx, [message], "held")[0] if tx.header.paused else message  # Or it would end that turn.
+    must_wait = tx.header.paused or talk.is_stood_down(tx.header)  # It would end a paused turn.
+    return messages.mark(tx, [message], "held")[0] if must_wait else message
 
 
 def _text(schedule: Schedule, metadata: Any) -> str:

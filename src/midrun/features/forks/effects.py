@@ -9,7 +9,7 @@ from midrun.features.forks import rules
 from midrun.model.effect import Effect
 from midrun.model.header import Header
 from midrun.model.validation import draft
-from midrun.rules import forks, messages, turns
+from midrun.rules import clocks, forks, messages, turns
 from midrun.store.base import read_header
 from midrun.store.transaction import Transaction
 
@@ -61,8 +61,11 @@ async def _stop(post: Post, effect: Effect) -> None:
             return
         if effect.payload and effect.payload["moment"] == "resumed":
             await messages.resume(tx)
-        elif tx.header.busy:
+            return
+        if tx.header.busy or tx.header.owed:  # What it owes may be a monitor or a schedule.
             await turns.halt(tx, "stopped")
+        if not effect.payload:  # It has been dropped.
+            await clocks.end_all(tx)
 
     if await post.store.read(effect.session, _being_made, effect.target):
         raise TryLaterError("the branch is still being made", 0.2)

@@ -9,7 +9,7 @@ from midrun.features.teams import roster
 from midrun.model.effect import Effect
 from midrun.model.message import PENDING, PRIORITIES
 from midrun.model.text import one_line
-from midrun.rules import effects, letters, messages, talk, teams, turns
+from midrun.rules import clocks, effects, letters, messages, talk, teams, turns
 from midrun.rules.teams import Seat
 from midrun.store.transaction import Transaction
 
@@ -74,6 +74,7 @@ async def dismiss(tx: Transaction, effect: Effect) -> None:
         if await teams.roster(tx):
             await teams.dissolve(tx)
         await turns.halt(tx, "stopped")
+        await clocks.end_all(tx)
         messages.mark_withdrawn(tx, await messages.select(tx, PENDING, PRIORITIES), error="its team was dissolved")
         tx.keep(teams.SEAT, {**seat, "dismissed": True})
 
