@@ -217,11 +217,11 @@ class _Session:
         for call, answers in by_call.items():
             accepted = [told for told in answers if told["status"] == 200]
             result = self.results.get(call, "")
+            followed = any(_follows(told["sent"], result) for told in accepted or filter(_may_count, answers))
             if len(accepted) > 1:
                 yield "misreported", f"two different answers to {call} were accepted"
-            elif not any(_follows(told["sent"], result) for told in accepted or filter(_may_count, answers)):
-                if not (was_interrupted(result) and self._interrupted_since(self.calls[call][1]["at"])):
-                    yield "lost", f"the answer to {call} was not acted on: its result is {result!r}"
+            elif not (followed or (was_interrupted(result) and self._interrupted_since(self.calls[call][1]["at"]))):
+                yield "lost", f"the answer to {call} was not acted on: its result is {result!r}"
 
     # The outbox
 

@@ -2,16 +2,14 @@
 
 import subprocess
 import sys
-import tarfile
-from io import BytesIO
 
 import pytest
 
 from midrun import Session
-from tests.support.commands import ROOT, environment
+from tests.support.commands import environment
+from tests.support.released import unpack
 from tests.support.scripted import Script, agent_with, outline
 
-FORMAT_1 = "5a378c5"
 OLD_WORKER = """
 import asyncio, sys
 from midrun import Session, SessionPool, StoreError, events
@@ -40,11 +38,7 @@ asyncio.run(main())
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "archive", FORMAT_1, "src", "tests"], cwd=ROOT, capture_output=True, check=True)
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
+    return unpack(tmp_path_factory.mktemp("released"))
 
 
 @pytest.mark.parametrize("crashed", [True, False])
