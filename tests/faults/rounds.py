@@ -49,7 +49,7 @@ async def _play(database, builds, messages, kills, seed, plant):
             _client() as http,
             asyncio.TaskGroup() as tasks,
         ):
-            await asyncio.wait_for(fleet.pick(), 300)
+            await fleet.first()
             senders = Senders(log, fleet, provider, http)
             tasks.create_task(senders.run(messages, random.Random(f"senders {seed}")))
             tasks.create_task(Chaos(log, random.Random(f"chaos {seed}"), fleet, database, senders).run(messages, kills))

@@ -62,6 +62,7 @@ class Fleet:
         self._outside_url, self._builds, self._plant = outside_url, builds, plant
         self._names = (f"w{number}" for number in itertools.count())
         self._changed = asyncio.Event()
+        self._have_ended = 0
 
     async def __aenter__(self):
         self._closing = False
@@ -81,6 +82,12 @@ class Fleet:
             await self._changed.wait()
         return self._rng.choice(up)
 
+    async def first(self):
+        """Wait for a worker to come up. Before any fault, none has reason to end."""
+        while not any(each.serving for each in self.workers):
+            assert not self._have_ended, "\n".join(each["text"] for each in self._log.entries["output"])
+            await asyncio.sleep(0.05)
+
     async def _keep_one_running(self):
         while not self._closing:
             worker = Worker(next(self._names), self.starts_released)
@@ -88,6 +95,7 @@ class Fleet:
                 await self._live(worker)
             finally:
                 worker.front.close(), worker.back.close(), worker.ended.set()
+                self._have_ended += 1
             if not worker.serving:
                 await asyncio.sleep(0.5)
 
