@@ -187,7 +187,9 @@ async def test_it_says_what_was_sent(open_pool):
     listener = pool.session("boss").events(0)
     await tell(pool.session("s"), "go")
     await next_event(listener, events.TurnEnded, turn=2)
-    assert (await pool.session("s").rewind(1)).lasting == ["sent a message to boss", "ran report"]
+    timer = await pool.session("s").schedule("later", after=3_600)
+    goes_on = f"schedule {timer.id[:8]}, which goes on until you end it"
+    assert (await pool.session("s").rewind(1)).lasting == ["sent a message to boss", goes_on, "ran report"]
 
 
 async def test_a_failed_turn_is_not_retried_after_a_rewind():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from midrun.model import codec, events
 from midrun.model.branches import Checkpoint, FileNote
+from midrun.model.effect import Effect
 from midrun.model.errors import NotFoundError, SessionStateError
 from midrun.model.header import Header
 from midrun.model.labels import split_content
@@ -116,16 +117,20 @@ async def lasting(tx: Transaction, checkpoint: Stored) -> list[str]:
     for ask in tx.header.asks.values():
         if ask["kind"] == "approval":
             calls.pop(ask["call"], None)
-    lines = [
-        f"{'sent' if effect.state == 'sent' else 'still owes'} a {effect.kind} to {effect.target}"
-        for effect in await tx.effects()
-        if effect.number > checkpoint["effect"]
-        and effect.state in ("sent", "pending")
-        and effect.kind not in (RESTORE, parking.TIMEOUT, parking.WAKE)
-        and not effect.kind.startswith("fork")
-    ]
+    lines = [said for effect in await tx.effects() if effect.number > checkpoint["effect"] and (said := _left(effect))]
     lines = list(dict.fromkeys([*lines, *calls.values()]))
     return lines[:_LISTED] + [f"and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+
+
+def _left(effect: Effect) -> str | None:
+    """What a rewind leaves of an effect, unless that is nothing or is no concern of the user's."""
+    kind = effect.kind
+    if kind in (RESTORE, parking.TIMEOUT, parking.WAKE) or kind.startswith("fork"):
+        return None
+    if kind in ("monitor", "schedule"):
+        return f"{kind} {effect.target[:8]}, which goes on until you end it" if effect.state == "pending" else None
+    verb = {"pending": "still owes", "sent": "sent"}.get(effect.state)
+    return verb and f"{verb} a {'message' if kind in ('team', 'peer') else kind} to {effect.target}"
 
 
 def _arguments(given: object) -> dict[str, Any]:
