@@ -28,10 +28,12 @@ def nursery(source=ROOT / "src"):
         env=environment(PYTHONPATH=str(source), PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,  # Were it a file, a worker would try to seek in its socket.
         text=True,
         process_group=0,
     ) as process:
-        assert process.stdout.readline() == "ready\n"
+        said = list(itertools.takewhile("ready\n".__ne__, process.stdout))
+        assert not said, "".join(said)
         yield lambda **order: print(json.dumps(order), file=process.stdin, flush=True)
 
 
