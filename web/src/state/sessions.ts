@@ -35,6 +35,11 @@ export function openSession(id: string): void {
   location.hash = linkTo(id);
 }
 
+/** Open it, unless one is open or the address has just come to name one. */
+export function openAtFirst(id: () => string): void {
+  if (!openId.peek() && !idInAddress()) location.replace(linkTo(id()));
+}
+
 export function hasMany(): boolean {
   return !account.value?.only && Boolean(account.value?.me.sessions.includes("*"));
 }

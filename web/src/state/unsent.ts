@@ -5,10 +5,10 @@
  */
 
 import { batch, effect } from "@preact/signals";
-import { account, pathOf } from "./account";
+import { account, may, pathOf } from "./account";
 import { ApiError, backOff, call, isPassing, refused } from "./api";
 import { addToDraft, changeDraft, type Draft, draftOf, encoded, forget } from "./drafts";
-import { announce, sentence } from "./notices";
+import { announce, sentence, toast } from "./notices";
 import { randomId, read, readAll, write } from "./stored";
 
 /** After this long, a message is no longer sent unasked: the work that it was about has moved on. */
@@ -109,6 +109,7 @@ async function post({ session, key, text, files, way, subagent }: Unsent): Promi
   await call("POST", `${pathOf(session)}/messages`, { body });
   write(`unsent:${key}`, undefined);
   forget(files);
+  if (!may("read")) toast("Sent."); // Nothing else would show it.
 }
 
 function change({ key }: Unsent, changes: Partial<Unsent>): void {

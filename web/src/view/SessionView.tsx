@@ -42,7 +42,7 @@ export function SessionView({ id, showList }: { id: string; showList: () => void
 
   return (
     <>
-      <main>
+      <main data-session={id}>
         <header class="bar">
           <Button class="quiet list-button" icon="menu" label={hasMany() ? "Sessions" : "Menu"} run={showList} />
           <h1 class="clipped" dir="auto">

@@ -12,6 +12,7 @@ import {
   listChanged,
   listSessions,
   matching,
+  openAtFirst,
   openId,
   openSession,
 } from "../state/sessions";
@@ -81,9 +82,9 @@ function List({ close }: { close: () => void }) {
 
   const known = listed.data?.sessions;
   useEffect(() => {
-    if (!known || openId.peek()) return;
+    if (!known) return;
     const first = known.find((each) => standing(each).group === "needs") ?? known.find((each) => !each.lead);
-    location.replace(linkTo(first?.id ?? freshId()));
+    openAtFirst(() => first?.id ?? freshId());
   }, [known]);
 
   function shown(latest: Status[]): Status[] {

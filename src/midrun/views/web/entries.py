@@ -5,13 +5,16 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from midrun.model.errors import NotFoundError
+from midrun.session.api import SessionAPI
 from midrun.views.replay import replay
 
 Json = dict[str, Any]
 
+_MAX_LOOKUPS = 100
 _LABEL = re.compile(r"\[(?:(steering)(?: - multiple messages| via (\S+))?|(?:(follow-up) )?via (\S+))\][ \n]")
 _TEXT_FILE = re.compile(r"(?:^|\n)\[attached file: ([^\n]*)\]\n")
 
@@ -33,6 +36,19 @@ def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
             else:
                 for event in replay([message | {"parts": [part]}]):
                     yield event.to_json() | ({"files": files} if files else {})
+
+
+async def mark_kinds(shown: list[Json], session: SessionAPI) -> None:
+    """Only a message's record, while it is kept, tells a follow-up from a task or an interrupt from a steer."""
+    for said in [entry for entry in shown if entry.get("ids")][-_MAX_LOOKUPS:]:
+        with suppress(NotFoundError):
+            message = await session.get(said["ids"][-1])
+            if message.delivery == "started":
+                said["kind"] = "opening"
+            elif message.interrupt:
+                said["kind"] = "interrupt"
+            elif message.priority == "follow_up":
+                said["kind"] = "follow-up"
 
 
 def file_of(history: list[Json], number: int) -> bytes:

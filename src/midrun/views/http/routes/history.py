@@ -11,7 +11,7 @@ from midrun.session.api import SessionAPI
 from midrun.views.data import shown_snapshot
 from midrun.views.http.bodies import Message, Number, Parameters, Reply
 from midrun.views.http.routing import Router
-from midrun.views.web.entries import entries, file_of
+from midrun.views.web.entries import entries, file_of, mark_kinds
 
 router = Router()
 
@@ -66,6 +66,7 @@ async def transcript(session: SessionAPI, query: Annotated[PageQuery, Query()]) 
     """Get a snapshot whose conversation is ready to show."""
     shown = shown_snapshot(await session.snapshot(query.last, query.before))
     shown["entries"] = list(entries(shown.pop("history"), shown["earlier"]))
+    await mark_kinds(shown["entries"], session)
     return shown
 
 
