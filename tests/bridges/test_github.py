@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from midrun import InvalidMessageError, MidrunError, events
+from midrun import InvalidMessageError, MidrunError, Teams, events
 from midrun.bridges.github.events import BOOKS
 from midrun.session.pool import destinations_of
 from midrun.store.transaction import Transaction
@@ -17,6 +17,7 @@ from tests.bridges.conftest import Server
 from tests.bridges.emulated import People, Proxy
 from tests.bridges.support import asking_agent, hub_signature, question, settled, until
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline
+from tests.teams.cast import Cast, assign, spawn
 
 
 @pytest.fixture
@@ -172,6 +173,35 @@ async def test_only_an_approver_answers_and_an_error_stays_private(hub):
     assert "````\ndeploy\nto: ```\n@all\n````" in asked and refused.startswith("Only the people")
     assert "2. Postgres" in questioned and "['Postgres']" in outline(model.requests[-1])[-1]
     assert (failed, done) == ("The turn failed. Say `@agent retry` to run it again.", "done")
+
+
+async def test_what_teammates_ask_is_asked_and_answered_on_the_issue(hub):
+    async def posted(text, count=1):
+        return (found := [each for each in await hub.answers(number) if text in each])[count - 1 :] and found
+
+    asks = [call("ask_user_question", questions=[question("db", "SQLite", "Postgres")]) for _ in range(2)]
+    lead = Script(spawn("ana", "ben"), [assign("ana", "ship"), assign("ben", "plan")])
+    cast = Cast(lead=lead, ana=Script(call("deploy", to="prod"), asks[0]), ben=Script(asks[1]))
+    async with served(hub, asking_agent(cast, Teams())) as server:
+        number = await heard(hub, hub.issue("@agent ship it"))
+        (asked,) = await until(lambda: posted("Allow this?"))
+        approve = re.search(r"`(@agent approve \w+)`", asked)[1]
+        await hub.comment(number, approve, "bob")
+        await until(lambda: posted("Only the people"))
+        assert "For its helper: ana" in asked and len(cast["ana"].requests) == 1
+        await hub.comment(number, approve)
+        await until(lambda: posted("Which db?", 2))
+        await hub.comment(number, "@agent answer: 1")
+        await until(lambda: posted("Several questions are waiting"))
+        lead = session_of(server, number)
+        ben = lead.teammate((await lead.team()).members[1].session)
+        await ben.reply((await ben.status()).questions[0].id, "1")
+        await hub.comment(number, "@agent answer: 2")
+        await until(lambda: len(cast["ana"].requests) == 3)
+        await lead.wait_team()
+        await settled(lead)
+    assert "deployed to prod" in cast.results("ana") and "Postgres" in str(cast.results("ana")[-1])
+    assert "SQLite" in str(cast.results("ben")[-1]) and not await posted("not waiting")
 
 
 async def test_a_comment_is_made_once_through_a_rate_limit_and_a_dropped_connection(hub):

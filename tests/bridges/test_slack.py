@@ -7,11 +7,11 @@ from urllib.parse import urlencode
 import pytest
 from aiohttp import web
 
-from midrun import InvalidMessageError, events
+from midrun import Forks, InvalidMessageError, events
 from tests.bridges.conftest import Server
 from tests.bridges.strict_slack import ALICE, BOB, BOT, CHANNEL, MALLORY, TEAM, StrictSlack
 from tests.bridges.support import asking_agent, question, settled, slack_headers, until
-from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline
+from tests.support.scripted import Gate, Script, agent_with, call, next_event, outline, user_texts
 
 AT = f"<@{BOT}>"
 
@@ -100,6 +100,25 @@ async def test_what_its_own_timer_starts_goes_to_the_thread_but_not_what_others_
         await until(lambda: len(model.seen) == 6)
         await settled(fork)
     assert [text.split()[0] for text in slack.texts(thread)] == ["set", "Approved", "deployed"]
+
+
+@pytest.mark.filterwarnings("ignore:A `cost_limit` is set")  # A scripted model has no price.
+async def test_what_a_branch_asks_is_a_button_in_the_thread_but_its_answer_is_not_posted(slack):
+    def respond(messages):
+        if not any("try prod" in text for text in user_texts(messages)):
+            return "lead"
+        return "branch" if "result: deployed to prod" in outline(messages) else call("deploy", to="prod")
+
+    model = Script(call("fork_run", specs=[{"label": "a", "steer": "try prod"}]), then=respond)
+    async with served(slack, asking_agent(model, Forks())) as server:
+        session = session_of(server, thread := await slack.say(f"{AT} go"))
+        (asked,) = await until(lambda: [post for post in slack.posts if "asks" in post["text"]])
+        assert asked["thread_ts"] == thread and asked["blocks"][0]["text"]["text"] == "For its helper: a: try prod"
+        await slack.send("interactive", slack.click_on(asked, "Approve", ALICE))
+        branch = server.pool.session((await session.forks())[0].id)
+        assert (await next_event(branch.events(after=0), events.TurnEnded)).output == "branch"
+        await settled(branch)
+    assert asked["text"].startswith(f"Approved by <@{ALICE}>") and "branch" not in slack.texts(thread)
 
 
 async def test_a_direct_message_is_one_session_and_needs_no_mention(slack):
