@@ -1,11 +1,11 @@
-# Each target sets up what it needs in .venv. Only Python 3.11 or later is assumed.
+# Each target sets up what it needs in .venv. Python 3.11 or later is assumed; .ci/run lists what the tests need.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # pip would compile on one core. As with pip, a file that does not compile is no error.
 COMPILE := -@$(BIN)/python -m compileall -qq -j0
 
-.PHONY: install demo test check test-newest bench campaign
+.PHONY: install demo test check web test-newest bench campaign
 
 install: .venv/.cli
 
@@ -15,11 +15,16 @@ demo: .venv/.cli
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -q -rs
 
-check: .venv/.dev
+check: .venv/.dev web/node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm --prefix web run check
+
+# The page's bundle is committed, so that installing midrun needs no Node.
+web: web/node_modules/.installed
+	npm --prefix web run build
 
 # The library's tests again, with the newest pydantic-ai-slim laid over the oldest supported one.
 test-newest: .venv/.dev
@@ -34,6 +39,10 @@ bench: .venv/.dev
 
 campaign: .venv/.dev
 	$(BIN)/python -m tests.campaign --messages 35000
+
+web/node_modules/.installed: web/package.json
+	cd web && npm install --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

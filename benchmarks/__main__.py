@@ -7,7 +7,7 @@ import sys
 os.environ["PYDANTIC_AI_NO_BANNER"] = os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Start-up is measured as installed, with bytecode.
 
-from benchmarks import branches, clocks, commands, library, parked, postgres, scale, teams, terminal, turns
+from benchmarks import branches, clocks, commands, library, parked, postgres, scale, teams, terminal, turns, web
 
 BENCHMARKS = {
     "overhead": library.overhead,
@@ -26,6 +26,7 @@ BENCHMARKS = {
     "command": commands.start_up,
     "terminal": terminal.start_up,
     "keystroke": terminal.keystroke,
+    "web": web.opening,
     "postgres-sends": postgres.sends,
     "postgres-wake": postgres.wake,
     "postgres-many": scale.many_sessions,

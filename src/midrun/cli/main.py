@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 from importlib import import_module
-from pathlib import Path
 
 from midrun import __version__
 from midrun.cli.importing import uncollected
@@ -17,14 +16,14 @@ from midrun.model.text import printable
 
 COMPLETING = "_MIDRUN_COMPLETE"
 """Set by the shell when it wants completions."""
-_LISTED_FIRST = ("tui", "run", "demo", "serve", "attach", "send", "queue", "status", "watch", "approve", "reply")
-_FOUND = [
-    file.stem
-    for file in Path(__file__).parent.glob("*.py")
-    if file.stem != "main" and f"\ndef {file.stem}(".encode() in file.read_bytes()
-]
-_COMMANDS = (*_LISTED_FIRST, *sorted(set(_FOUND) - set(_LISTED_FIRST)))
-"""A command is a file here with a function of its own name. Only the one that is asked for is imported."""
+_COMMANDS = (
+    *("tui", "run", "web", "demo", "serve", "attach", "acp", "mcp"),
+    *("send", "queue", "status", "watch", "approve", "reply", "stop", "resume", "retry"),
+    *("sessions", "export", "compact", "rewind", "fork", "diff", "merge"),
+    *("team", "monitor", "schedule", "outbox", "tokens"),
+    *("permissions", "trust", "doctor", "completion"),
+)
+"""Each is a file here with a function of its own name. Only the one that is asked for is imported."""
 _HELP = """Talk to a pydantic-ai agent while it works.
 
 With no command, it opens the terminal app. To try it with no key: midrun demo"""
