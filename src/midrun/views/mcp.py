@@ -96,6 +96,8 @@ def build_server(connect: Connect, source: str) -> MCPServer[None]:
 
 
 def _doing(status: Status) -> dict[str, Any]:
+    if status.state == "busy" and not status.waiting:
+        return {"state": "queued", "waits_for": "a worker"}
     waits = status.waiting and wording.awaited(status.waiting)
     more = {"waits_for": waits, "error": status.error}
     return {"state": wording.state(status)} | {name: value for name, value in more.items() if value}

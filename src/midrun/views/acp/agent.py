@@ -17,10 +17,8 @@ from acp.connection import StreamDirection, StreamEvent
 from midrun import __version__
 from midrun.model.errors import MidrunError, NotFoundError
 from midrun.model.status import Status
-from midrun.model.tasks import stop
 from midrun.views.acp.relay import Relay
 from midrun.views.acp.thread import Thread
-from midrun.views.conversation import Conversation
 
 if TYPE_CHECKING:
     from midrun.session.hosted import HostedSession
@@ -46,7 +44,6 @@ class Host(Protocol):
 class _Open:
     thread: Thread
     session: HostedSession
-    task: asyncio.Task[None] | None = None
 
 
 def _told(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -79,7 +76,7 @@ class EditorAgent:
         """An editor drops what it is sent about a session before the response that opens it."""
         if event.direction is StreamDirection.OUTGOING and "result" in event.message:
             for each in self._open.values():
-                each.task = each.task or asyncio.create_task(_follow(each.thread))
+                each.thread.relay.start(each.thread.greet)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._put_away, list(self._open)))
@@ -174,30 +171,20 @@ class EditorAgent:
         self, cwd: str, id: str | None, servers: Any, *, replay: bool
     ) -> tuple[str, schema.SessionModeState | None]:
         async with self._opening:
-            if id in self._open:  # Its turn goes on undisturbed.
-                await stop(*filter(None, [(left := self._open.pop(id)).task]))
-                session, controls = left.session, left.thread.controls
-            else:
+            if id is None or id not in self._open:
                 session, controls = await self._host.open(Path(cwd), id, servers or ())
+                lean, id = session.without_attachments(), session.id
+                self._open[id] = _Open(Thread(lean, Relay(self._editor, lean, Path(cwd)), controls), session)
+            thread = self._open[id].thread
             try:
-                relay = Relay(self._editor, await Conversation.read(session.without_attachments()), Path(cwd))
-                thread = Thread(session.without_attachments(), relay, controls)
-                if replay:
-                    await relay.replay()
-                modes = thread.modes((await session.status()).config)
+                modes = thread.modes((await thread.session.status()).config)
+                await thread.relay.open(replay=replay)
             except BaseException:
-                await session.put_away()
+                await self._put_away(id)
                 raise
-            self._open[session.id] = _Open(thread, session)
-            return session.id, modes
+            return id, modes
 
     async def _put_away(self, id: str) -> None:
         if each := self._open.pop(id, None):
-            await stop(*filter(None, [each.task]))
+            await each.thread.close()
             await each.session.put_away()
-
-
-async def _follow(thread: Thread) -> None:
-    with suppress(MidrunError, ConnectionError):  # The next prompt reports it.
-        await thread.greet()
-        await thread.relay.run()

@@ -42,7 +42,9 @@ def _named(uri: str) -> str:
 
 def _attached(name: str, data: str | bytes) -> Any:
     try:
-        return attachment(name, data if isinstance(data, bytes) else base64.b64decode(data))
+        if isinstance(data, str):
+            data = base64.b64decode("".join(data.split()), validate=True)
+        return attachment(name, data)
     except ValueError as error:
         cause = error if isinstance(error, InvalidMessageError) else "its data is not base64"
         raise InvalidMessageError(f"could not attach {one_line(name)!r}: {cause}") from None

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from acp import Client, RequestError, schema
 
 from midrun.model import events
 from midrun.model.config import Remember
 from midrun.model.errors import MidrunError, SessionStateError
+from midrun.model.tasks import stop
 from midrun.model.tool_text import EVENT_CHARS
 from midrun.views import questions, wording
 from midrun.views.acp import updates
 from midrun.views.conversation import Call, Change, Conversation, Discarded, Said, Words
 
+if TYPE_CHECKING:
+    from midrun.session.api import SessionAPI
+
+_log = logging.getLogger("midrun")
 _ALLOWS: dict[str, Remember | None] = {"once": None, "session": "session", "always": "always"}
 
 
 class Relay:
-    def __init__(self, editor: Client, conversation: Conversation, folder: Path) -> None:
+    """`open` it, then `start` it. Both can be done again, and whoever waits for `shown` waits on."""
+
+    def __init__(self, editor: Client, session: SessionAPI, folder: Path) -> None:
         self.typed: set[str] = set()
         """The ids of the messages that the editor sent, and so shows already."""
         self.sending = asyncio.Lock()
@@ -30,12 +38,13 @@ class Relay:
         self.ended: events.TurnEnded | None = None
         self.on_configured: Callable[[events.Configured], Any] = lambda config: None
         self._editor = editor
-        self._conversation = conversation
-        self._session = conversation.session
+        self._conversation = Conversation(session)
+        self._session = session
         self._folder = folder
-        self._shown = conversation.cursor
-        self._moved = asyncio.Condition()
-        self._stopped = False
+        self._shown = 0
+        self._moved = asyncio.Event()
+        self._stopped = self._opened = False
+        self._task: asyncio.Task[None] | None = None
         self._calls: dict[Call, str] = {}
         """The open calls that the editor has, each with its output so far."""
         self._words: tuple[Words | None, int] = None, 0
@@ -47,35 +56,66 @@ class Relay:
     async def note(self, text: str) -> None:
         await self.update(updates.note(text))
 
-    async def replay(self) -> None:
-        for part in self._conversation.parts:
-            await self._show(part)
+    async def open(self, *, replay: bool) -> None:
+        """Go on from the conversation as it is now. With `replay`, the editor is first sent all of it."""
+        await self._pause()
+        try:
+            self._conversation, self._words = await Conversation.read(self._session), (None, 0)
+            if replay:
+                self._calls.clear()
+                self.typed.clear()
+                for part in self._conversation.parts:
+                    await self._show(part)
+            elif self._conversation.parts and isinstance(last := self._conversation.parts[-1], Words):
+                self._words = last, len(last.text)
+        except BaseException:
+            self._move(self._shown, stopped=True)
+            raise
+        self._opened = True
+        self._move(self._conversation.cursor)
+
+    def start(self, greet: Callable[[], Awaitable[None]]) -> None:
+        if self._opened:
+            self._opened, self._task = False, asyncio.create_task(self._run(greet))
+
+    async def close(self) -> None:
+        await self._pause()
+        self._move(self._shown, stopped=True)
 
     async def shown(self, seq: int) -> None:
         """Wait until the editor has been sent the events up to this one."""
-        async with self._moved:
-            await self._moved.wait_for(lambda: self._shown >= seq or self._stopped)
-        if self._shown < seq:
-            raise SessionStateError(f"session {self._session.id} can no longer be followed: open it again")
+        while self._shown < seq:
+            if self._stopped:
+                raise SessionStateError(f"session {self._session.id} can no longer be followed: open it again")
+            await self._moved.wait()
 
-    async def run(self) -> None:
+    def _move(self, seq: int, *, stopped: bool = False) -> None:
+        self._shown, self._stopped = seq, stopped
+        self._moved.set()
+        self._moved.clear()
+
+    async def _pause(self) -> None:
+        self._opened = False
+        await stop(*filter(None, [self._task]))
+        await stop(*self._permissions.values())
+        self._permissions.clear()
+
+    async def _run(self, greet: Callable[[], Awaitable[None]]) -> None:
         try:
+            await greet()
             for ask, _ in list(self._conversation.asks.values()):
                 await self._tell(ask)
-            async with aclosing(self._session.events(self._shown)) as listener:
+            async with aclosing(self._session.events(self._conversation.cursor)) as listener:
                 async for event in listener:
                     for change in await self._conversation.apply(event):
                         await self._show(change)
                     await self._tell(event)
-                    async with self._moved:
-                        self._shown = event.seq
-                        self._moved.notify_all()
-        finally:
-            self._stopped = True
-            for task in self._permissions.values():
-                task.cancel()
-            async with self._moved:
-                self._moved.notify_all()
+                    self._move(event.seq)
+        except ConnectionError:
+            pass
+        except Exception:
+            _log.exception("session %s can no longer be followed", self._session.id)
+        self._move(self._shown, stopped=True)
 
     async def _show(self, change: Change) -> None:
         if isinstance(change, Said):

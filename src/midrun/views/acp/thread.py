@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from acp import RequestError, schema
 
 from midrun.model import events
-from midrun.model.errors import InvalidMessageError
+from midrun.model.errors import InvalidMessageError, SessionStateError
 from midrun.model.status import Status
 from midrun.views import controls, questions, typed, wording
 from midrun.views.acp import content
@@ -31,6 +31,13 @@ _MODES = {
     "auto": "Edits and sandboxed commands do not ask",
     "plan": "Only read, until a plan is approved",
 }
+
+
+class _Message(NamedTuple):
+    line: typed.Say
+    files: list[Any]
+    can_answer: bool
+    """Whether it is the answer, should a question be open."""
 
 
 class Thread:
@@ -61,18 +68,25 @@ class Thread:
         self._prompts.add(cancelled := asyncio.get_running_loop().create_future())
         earlier = self.relay.ended
         try:
-            async with self.relay.sending:
-                if not await self._take(blocks):
-                    return "end_turn"
+            line = self._read(blocks)
+            if isinstance(line, _Message):
+                async with self.relay.sending:
+                    await self._send(line)
+            elif not await self._command(line):
+                return "cancelled" if cancelled.done() else "end_turn"
             status = await self._rest(cancelled)
+            await self.relay.shown(status.last_event)
+        except SessionStateError:
+            if cancelled.done():  # The thread was closed under it.
+                return "cancelled"
+            raise
         finally:
             self._prompts.discard(cancelled)
-        await self.relay.shown(status.last_event)
         ended = None if self.relay.ended is earlier else self.relay.ended
         if cancelled.done() or (ended and ended.outcome in ("cancelled", "stopped")):
             return "cancelled"
-        if ended and ended.error:
-            raise RequestError(-32603, f"{ended.error}\nNothing is lost: send /retry to try again.")
+        if status.error and status.state == "idle":
+            raise RequestError(-32603, f"{status.error}\nNothing is lost: send /retry to try again.")
         return "end_turn"
 
     async def _rest(self, cancelled: asyncio.Future[None]) -> Status:
@@ -92,20 +106,27 @@ class Thread:
 
     async def steer(self, blocks: Sequence[object], *, may_start: bool) -> Literal["injected", "startedNewTurn"] | None:
         """`None` means that there was no turn to steer, and nothing was sent."""
+        line = self._read(blocks)
         async with self.relay.sending:
             joins = bool(self._prompts) or (await self.session.status()).state == "busy"
             if not (joins or may_start):
                 return None
-            await self._take(blocks)
-        return "injected" if joins else "startedNewTurn"
+            if isinstance(line, _Message):
+                await self._send(line)
+        gives_work = isinstance(line, _Message) or await self._command(line)
+        return "startedNewTurn" if gives_work and not joins else "injected"
 
     async def cancel(self) -> None:
         prompts = list(self._prompts)
         async with self.relay.sending:
             await self.session.cancel()
             for cancelled in prompts:
-                if not cancelled.done():
-                    cancelled.set_result(None)
+                cancelled.cancel()
+
+    async def close(self) -> None:
+        for cancelled in self._prompts:
+            cancelled.cancel()
+        await self.relay.close()
 
     def modes(self, config: events.Configured) -> schema.SessionModeState | None:
         if not (self.controls.ready_made and (project := self.controls.project)):
@@ -128,39 +149,41 @@ class Thread:
         prompts = {name: f"TEXT  {prompt.description}" for name, prompt in self.controls.prompts().items()}
         return prompts | {name: text for name, text in controls.COMMANDS.items() if name not in others} | _COMMANDS
 
-    async def _take(self, blocks: Sequence[object]) -> bool:
-        """Do what a prompt asks, and say whether that may have given the session work."""
+    def _read(self, blocks: Sequence[object]) -> _Message | typed.Command:
         text, files = content.read(blocks)
-        asked = next(iter((await self.session.status()).questions), None)
-        if asked and typed.is_plain(text) and not files:
-            if not await self._form.answer(self.session, asked, text):
-                await self.relay.put(asked, self._form.part(asked))
-            return True
         line = typed.parse(text, "steer")
         if isinstance(line, typed.Command):
             if line.name in _COMMANDS or not (prompt := self.controls.prompts().get(line.name)):
-                return await self._command(line)
+                return line
             line = typed.Say(prompt.filled(line.argument), "steer")
-        said: Any = [line.text, *files] if files else line.text
+        return _Message(line, files, can_answer=typed.is_plain(text) and not files)
+
+    async def _send(self, message: _Message) -> None:
+        line, asked = message.line, next(iter((await self.session.status()).questions), None)
+        if asked and message.can_answer:
+            if not await self._form.answer(self.session, asked, line.text):
+                await self.relay.put(asked, self._form.part(asked))
+            return
+        said: Any = [line.text, *message.files] if message.files else line.text
         sent = await self.session.send(said, mode=line.mode, interrupt=line.interrupt, subagent=line.subagent)
         self.relay.typed.add(sent.id)
         if asked and not line.interrupt:
             await self.relay.note("That waits until the question is answered. /now TEXT moves on without an answer.")
-        return True
 
     async def _command(self, command: typed.Command) -> bool:
-        if command.name in ("resume", "retry", "compact"):
-            session = self.session
-            await {"resume": session.resume, "retry": session.retry, "compact": self._compact}[command.name]()
+        """Carry it out, and say whether that may have given the session work."""
+        if command.name in ("resume", "retry"):
+            async with self.relay.sending:  # A cancel that follows it must not overtake it.
+                await (self.session.resume() if command.name == "resume" else self.session.retry())
             return True
-        if command.name in controls.COMMANDS:
+        if command.name == "compact":
+            if not await self.session.compact():
+                await self.relay.note("There is nothing to compact.")
+            await self.relay.shown((await self.session.status()).last_event)
+        elif command.name in controls.COMMANDS:
             await self.relay.note(await self.controls.run(self.session, command.name, command.argument))
         elif command.name in ("help", "?", ""):
             await self.relay.note("\n".join(f"/{name} {text}" for name, text in self._commands().items()))
         else:
             raise typed.unknown(command)
         return False
-
-    async def _compact(self) -> None:
-        if not await self.session.compact():
-            await self.relay.note("There is nothing to compact.")
