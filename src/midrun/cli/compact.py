@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 
-from midrun.cli import live, options
+from midrun.cli import here, options
 from midrun.model.codec import dumps
 
 
 def compact(
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: options.RemoteSession = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """Make room in the model's window, between turns.
@@ -20,7 +20,7 @@ def compact(
     """
 
     async def make_room() -> str:
-        async with live.find(url, store, session) as found:
+        async with here.find(url, store, session) as found:
             target = found.session()
             (before,) = await found.statuses()
             compacted = await target.compact(wait=not found.in_store)

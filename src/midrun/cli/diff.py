@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from midrun.cli import branching, options
+from midrun.cli import branching, here, options
 from midrun.model.codec import dumps
 from midrun.model.errors import NotFoundError
 from midrun.session.compare import compare
@@ -23,7 +23,7 @@ def diff(
     stat: Annotated[bool, typer.Option("--stat", help="Name the changed files, without their patches.")] = False,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
-    session: branching.Session = None,
+    session: here.Session = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare the forks' answers, costs, changes and tests."""
