@@ -67,12 +67,13 @@ function Stop({ live, entry: { value: entry } }: { live: Live; entry: Signal<Ent
 function Said({ live, said }: { live: Live; said: Landing }) {
   const { kind, source, text, claimed, subagent, ids } = said;
   const mark = [MARKS[kind], subagent && "to a subagent", source && `via ${source}`].filter(Boolean).join(" ");
+  const pending = subagent ? "handed over, for its next request" : "the model has it";
   const message = !(claimed || subagent) && may("control") && ids[0];
   return (
     <li class={`said ${kind} ${claimed ? "claimed" : ""}`}>
       <div class="mark">
         <b>{mark || "You"}</b>
-        <span class="faint">{claimed ? "the model has it" : kind === "opening" ? "" : "landed here"}</span>
+        <span class="faint">{claimed ? pending : kind === "opening" ? "" : "landed here"}</span>
         {message && (
           <span class="actions">
             <Button class="quiet" icon="rewind" label="Rewind to before this" run={() => dialog.rewind({ message })} />
