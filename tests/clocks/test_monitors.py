@@ -11,7 +11,16 @@ from pydantic_ai.capabilities import LocalWorkspace
 from pydantic_ai.workspaces import LocalWorkspaceBackend, Workspace, WrapperWorkspace
 from pydantic_ai_harness.permissions import PermissionRule, Permissions
 
-from midrun import InvalidMessageError, Monitors, NotFoundError, Session, SessionPool, SessionStateError, StoreError
+from midrun import (
+    InvalidMessageError,
+    Monitors,
+    NotFoundError,
+    Session,
+    SessionPool,
+    SessionStateError,
+    StoreError,
+    connect,
+)
 from midrun.model.events import ApprovalRequested, MonitorChanged, TurnEnded
 from midrun.model.lines import KEPT_CHARS, Lines
 from midrun.model.monitor import new_monitor
@@ -250,6 +259,8 @@ async def test_it_goes_on_after_a_restart_or_the_session_is_told(database_url, t
         await session.start_monitor("echo $$ >> pids; exec sleep 600", cwd=tmp_path, restart=restart)
         (first,) = await pids_in(tmp_path / "pids", 1)
     assert gone(first)
+    async with connect(database_url) as sessions:
+        assert [each.state for each in await sessions.session("s").monitors()] == ["starting"]
     async with Session(agent_with(model := Script()), store=database_url, id="s") as session:
         await until(lambda: model.requests)
         assert ("so it was started again" if restart else "it was not started again") in heard(model)[0]

@@ -13,7 +13,6 @@ from midrun.model.branches import OnConflict
 from midrun.model.errors import ConflictError, InvalidMessageError, NotFoundError
 from midrun.session.api import SessionAPI
 
-Session = here.Session
 Preview = Annotated[bool, typer.Option("--preview", help="Show what would happen, and change nothing.")]
 KeepMine = Annotated[bool, typer.Option("--keep-mine", help="Leave each conflicting file as it is.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Overwrite each conflicting file. It can be undone.")]

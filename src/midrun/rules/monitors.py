@@ -80,7 +80,13 @@ async def add(tx: Transaction, monitor: Monitor, argv: Sequence[str] = (), env: 
 
 
 async def listed(tx: Transaction) -> list[Monitor]:
-    return [entry.monitor for entry in await _entries(tx)]
+    """One whose host has gone is `starting` again, until the next host says what became of it."""
+    found = []
+    for entry in await _entries(tx):
+        effect = await tx.effect(entry.effect) if entry.monitor.state == "running" else None
+        unclaimed = effect and effect.next_attempt <= time.time()
+        found.append(replace(entry.monitor, state="starting") if unclaimed else entry.monitor)
+    return found
 
 
 async def find(tx: Transaction, wanted: str) -> Monitor:
