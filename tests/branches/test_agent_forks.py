@@ -11,7 +11,7 @@ from tests.branches.agents import DEPLOY, SPAWN, WAIT, do, obey, tell, worker
 from tests.branches.folders import put, texts
 from tests.support.scripted import Gate, Script, call, next_event, user_texts
 
-pytestmark = pytest.mark.filterwarnings("ignore:A `cost_limit` is set")  # A scripted model has no price.
+pytestmark = pytest.mark.filterwarnings("error:A `cost_limit` is set")  # A scripted model has no price.
 
 
 def fork_run(**steers):

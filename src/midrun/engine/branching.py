@@ -124,7 +124,8 @@ def _within(limits: UsageLimits, header: Header) -> UsageLimits:
     budget, total, turn = header.forked["limits"], header.usage, header.turn_usage
     requests = max(budget["requests"] - total.get("requests", 0) + turn.get("requests", 0), 0)
     limits = replace(limits, request_limit=min(requests, limits.request_limit or requests))
-    if budget.get("cost") is None:
+    # With a model that has no price, a limit in dollars would do nothing but make pydantic-ai warn.
+    if budget.get("cost") is None or (budget.get("unpriced") and not total.get("cost")):
         return limits
     left = max(Decimal(str(budget["cost"] - (total.get("cost") or 0))) + Decimal(turn.get("cost") or 0), Decimal(0))
     return replace(limits, cost_limit=min(left, limits.cost_limit or left))

@@ -11,7 +11,7 @@ from midrun.model.text import clip, one_line
 EVENT_CHARS = 8_000
 
 READING_TOOLS = frozenset({"read_file", "list_files", "grep", "inspect_branches", "diff_branches", "fork_cost"})
-WRITING_TOOLS = frozenset({"write_file", "edit_file"})
+WRITING_TOOLS = frozenset({"write_file", "edit_file", "merge_or_select"})
 """They change nothing but files in the workspace."""
 
 _SHELL_NOTES = re.compile(r'(?m)^PID: \d+ .*\nOutput: .*\nStatus: .*\n{"pid": \d+, "exit_code": (-?\d+)}\s*\Z')

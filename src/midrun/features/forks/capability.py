@@ -112,6 +112,7 @@ class Forks(AbstractCapability[Any]):
         for spec, budget, copy in zip(specs, budgets, copies, strict=True):
             send = {"text": _BRIEF.format(label=spec.label, steer=spec.steer), "metadata": {"source": "forks"}}
             limits = {"requests": self.max_requests, "cost": budget, "depth": _depth(header) + 1}
+            limits["unpriced"] = not (spec.model or ctx.usage.cost or header.total_usage.cost)
             title = f"{spec.label}: {spec.steer}"
             wanted = {**copy, "model": spec.model, "limits": limits, "send": send, "title": title}
             branches[spec.label] = {"id": new_fork_id(call.session, spec.label), "line": new_id(), "wanted": wanted}
