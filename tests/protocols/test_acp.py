@@ -67,7 +67,8 @@ async def test_a_turn_streams_and_is_the_same_when_it_is_loaded(start):
     answer = ["agent: Let me look.", "work (completed)", "agent: Found it."]
     assert editor.shown == answer
     await editor.quit()
-    later = await start(model, new=False)
+    later = await start(model)
+    await later.prompt("/thinking low")
     (listed,) = (await later.agent.list_sessions(cwd=later.folder)).sessions
     assert (listed.session_id, listed.title) == (editor.id, "gö on")
     await later.load(editor.id)
@@ -169,10 +170,10 @@ async def test_what_others_send_and_answer_is_shown(start, elsewhere):
     await editor.until(lambda: editor.asked)
     async with elsewhere as sessions:
         session = sessions.session(editor.id)
-        await session.inject_external_message("red", "ci", "steer")
+        await session.inject_external_message("``` ![red](x)", "ci", "steer")
         await session.approve((await session.status()).approvals[0].id)
     assert await prompt == "end_turn"
-    assert editor.shown == ["deploy: a (completed)", "user: [via ci] red", "agent: Seen."]
+    assert editor.shown == ["deploy: a (completed)", "user: ````\n[via ci] ``` ![red](x)\n````", "agent: Seen."]
     await editor.until(lambda: editor.taken_back)
 
 
@@ -284,6 +285,10 @@ async def test_the_ready_made_agent_shows_diffs_and_remembers_a_permission(start
     assert first.new_text == first.old_text.replace("line 7", "changed")
     assert (created.old_text, created.new_text) == (None, "a\nb")
     assert (repo / "src/calc.py").read_text().count("changed") == 2
+    await editor.quit()
+    later = await start(new=False)  # It is given no model, so it takes the session's own.
+    await later.load(editor.id)
+    assert await later.prompt("more") == "end_turn" and provider.seen[-1] == ["go", "more"]
 
 
 async def test_the_ready_made_agent_has_modes_commands_and_the_editors_mcp_servers(start, provider, repo):  # noqa: F811

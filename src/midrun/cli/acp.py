@@ -80,6 +80,8 @@ class _Host:
     max_pending: int
     answer_timeout: float | None
     _loaded: dict[Remembered | None, tuple[AgentChoice, Setup]] = field(default_factory=dict)
+    _toolsets: dict[str, Any] = field(default_factory=dict)
+    """The editor names its MCP servers for every session. They share a process of each."""
 
     async def open(self, folder: Path, id: str | None, servers: Sequence[Any]) -> tuple[HostedSession, Controls]:
         from midrun.coder.remembered import recall
@@ -99,7 +101,9 @@ class _Host:
         if servers and not choice.agent:
             from midrun.views.acp.servers import toolsets
 
-            setup = setup.with_options(toolsets=toolsets(servers, Path.cwd()))
+            if (listed := repr(servers)) not in self._toolsets:
+                self._toolsets[listed] = toolsets(servers, Path.cwd())
+            setup = setup.with_options(toolsets=self._toolsets[listed])
 
         async def load() -> Setup:
             return setup

@@ -135,7 +135,7 @@ class EditorAgent:
                 updated_at=datetime.fromtimestamp(status.updated or 0, UTC).isoformat(),
             )
             for status in found
-            if not status.lead
+            if (status.title or status.turn) and not status.lead
         ]
         return schema.ListSessionsResponse(
             sessions=listed, next_cursor=found[-1].cursor if found[_PAGE - 1 :] else None

@@ -41,8 +41,9 @@ def note(text: str) -> schema.AgentMessageChunk:
 
 
 def said(message: Said) -> schema.UserMessageChunk:
-    label = [f"[via {message.source}]"] * bool(message.source)
-    text = " ".join(filter(None, [*label, message.text, *(f"[{name}]" for name in message.attachments)]))
+    """An editor draws Markdown, so what came from outside is fenced."""
+    text = " ".join(filter(None, [message.text, *(f"[{name}]" for name in message.attachments)]))
+    text = fenced(f"[via {message.source}] {text}") if message.source else text
     return schema.UserMessageChunk(content=_text(text), message_id=message.id)
 
 
