@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +14,7 @@ from tests.faults import judge, rounds
 from tests.faults.plants import PLANTS
 from tests.faults.workers import nursery
 from tests.support import postgres
+from tests.support.commands import ROOT
 from tests.support.released import unpack
 
 ROUND = 2_500
@@ -48,6 +50,7 @@ def results(options):
     share = -(-options.messages // count), -(-options.kills // count)
     seeds = range(options.seed, options.seed + count)
     yield from (earlier[seed] for seed in seeds if seed in earlier)
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=ROOT, text=True).strip()
     with ExitStack() as stack:
         builds = {"this": stack.enter_context(nursery())}
         server = stack.enter_context(postgres.Server()) if options.store == "postgres" else None
@@ -61,19 +64,19 @@ def results(options):
             summary = f"{counts['messages']:,} messages, {counts['fault: SIGKILL']} kills, {len(found)} breaches"
             print(f"seed {seed}: {summary}, {time.monotonic() - started:.0f} s", flush=True)
             if found:
-                report(found, logs)
-            result = {"store": options.store, "seed": seed, "counts": counts, "breaches": found}
+                report(found, logs, options.results and options.results.parent)
+            result = {"store": options.store, "seed": seed, "commit": commit, "counts": counts, "breaches": found}
             if options.results:
                 with options.results.open("a") as file:
                     print(json.dumps(result), file=file)
             yield result
 
 
-def report(found, logs):
+def report(found, logs, folder):
     for kind, times in Counter(breach.kind for breach in found).items():
         for breach in [each for each in found if each.kind == kind][:3]:
             print(f"  {kind} (of {times}) in {breach.session or 'a worker'}: {breach.text}")
-    with tempfile.NamedTemporaryFile("w", prefix="midrun-faults-", suffix=".json", delete=False) as file:
+    with tempfile.NamedTemporaryFile("w", prefix="midrun-faults-", suffix=".json", dir=folder, delete=False) as file:
         json.dump(logs, file)
     print(f"  The logs are in {file.name}", flush=True)
 

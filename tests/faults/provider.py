@@ -6,6 +6,7 @@ request shows which responses were kept.
 
 import asyncio
 import json
+import re
 from contextlib import suppress
 
 from aiohttp import web
@@ -18,6 +19,8 @@ FAULTS |= {"breaks off": 8, "fails in the stream": 4}
 """In a thousand requests."""
 
 _API = OpenAIChat()
+_HAS_TEAM = re.compile(f"Team |.*a member named {MEMBER} already")
+"""A call that is reported as interrupted may have made the team."""
 _STREAM = {"Content-Type": "text/event-stream"}
 
 
@@ -62,7 +65,7 @@ class Provider:
         for kind, value, *_ in items:
             said = said + value if kind == "user" else ""
         if is_lead(session):
-            if not any(item[0] == "result" and item[2].startswith("Team ") for item in items):
+            if not any(item[0] == "result" and _HAS_TEAM.match(item[2]) for item in items):
                 return [("spawn_team", {"team_name": "crew", "members": [{"name": MEMBER}]})]
             prompted = any(tag.startswith("m") for tag in TAG.findall(said))
             if prompted and session not in self.closing and rng.random() < 0.5:

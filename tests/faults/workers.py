@@ -116,7 +116,7 @@ class Fleet:
                     self._note(worker, last := text)
             self.workers.remove(worker)
             writer.close()
-        if not worker.doomed and (worker.serving or not last.startswith("midrun: cannot use the ")):
+        if not worker.doomed and (worker.serving or not last.startswith("midrun: cannot use ")):
             self._log.add("trouble", kind="crashed", text=f"worker {worker.name} ended by itself: {last}")
 
     def _start(self, worker, output):
