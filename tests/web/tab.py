@@ -17,7 +17,7 @@ class Tab:
         self.page = page
         self.box = page.get_by_label("Message", exact=True)
         self.said = page.locator(".said > p")
-        self.marks = page.locator(".said .mark > b")
+        self.marks = page.locator(".said .mark > h2")
         self.answers = page.locator(".answer .markdown")
         self.waiting = page.locator(".lane .ticket-text")
         self.now = page.locator(".now")

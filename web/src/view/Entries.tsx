@@ -72,7 +72,7 @@ function Said({ live, said }: { live: Live; said: Landing }) {
   return (
     <li class={`said ${kind} ${claimed ? "claimed" : ""}`}>
       <div class="mark">
-        <b>{mark || "You"}</b>
+        <h2>{mark || "You"}</h2>
         <span class="faint">{claimed ? pending : kind === "opening" ? "" : "landed here"}</span>
         {message && (
           <span class="actions">

@@ -35,6 +35,8 @@ function rendered(tokens: Token[]): DocumentFragment {
     Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
   }
   for (const block of fragment.children) block.setAttribute("dir", "auto");
+  // To a screen reader they all stand under the message that they answer, whatever level the model chose.
+  for (const heading of fragment.querySelectorAll("h1, h2, h3, h4, h5, h6")) heading.setAttribute("aria-level", "3");
   for (const table of fragment.querySelectorAll("table")) table.tabIndex = 0; // It may scroll.
   return fragment;
 }

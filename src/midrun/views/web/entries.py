@@ -42,7 +42,7 @@ async def mark_kinds(shown: list[Json], session: SessionAPI) -> None:
     """Only a message's record, while it is kept, tells a follow-up from a task or an interrupt from a steer."""
     for said in [entry for entry in shown if entry.get("ids")][-_MAX_LOOKUPS:]:
         with suppress(NotFoundError):
-            message = await session.get(said["ids"][-1])
+            message = await session.queue.get(said["ids"][-1])
             if message.delivery == "started":
                 said["kind"] = "opening"
             elif message.interrupt:
