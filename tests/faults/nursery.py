@@ -22,7 +22,8 @@ from tests.support.providers import OpenAIChat, ProviderServer
 
 async def warm_up():
     """One turn in memory, since much is imported or built only when it is first used."""
-    for name in ("midrun.cli.serve", "midrun.store.postgres", "midrun.store.sqlite", "uvicorn", "pydantic.v1"):
+    stores = "midrun.queue.stores" if agent.RELEASED else "midrun.store"
+    for name in ("midrun.cli.serve", f"{stores}.postgres", f"{stores}.sqlite", "uvicorn", "pydantic.v1"):
         import_module(name)
     if not agent.RELEASED:
         import_module("midrun.views.http.server"), import_module("midrun.bridges.webhooks")

@@ -1,11 +1,13 @@
 """Faults to plant in real workers, one at a time, to show that the campaign notices. Each gives a patch."""
 
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from midrun.engine.courier import Courier
 from midrun.engine.desk import Desk
 from midrun.queue.lease import Lease
 from midrun.rules import effects, messages
+from midrun.store.sqlite import SqliteStore
 from midrun.store.transaction import Transaction
 
 
@@ -41,11 +43,21 @@ def _mark_a_reply_sent_before_sending():
     return patch.object(Courier, "_carry", early)
 
 
+def _write_without_the_lease():
+    transact = Lease.transact
+
+    def unchecked(self, rule, *args):
+        return transact(SimpleNamespace(store=self.store, session=self.session, check=lambda header: None), rule, *args)
+
+    return patch.object(Lease, "transact", unchecked)
+
+
 PLANTS = {
     "keys-forgotten": lambda: patch.object(Transaction, "find", _nothing),
     "claims-lost": _deliver_what_a_dead_reader_claimed,
     "moves-ignored": _move_to_the_end,
     "replies-at-most-once": _mark_a_reply_sent_before_sending,
     "approvals-kept": lambda: patch.object(Desk, "start", _nothing),
-    "lease-unchecked": lambda: patch.object(Lease, "check", lambda self, header: None),
+    "dead-workers-trusted": lambda: patch.object(SqliteStore, "_locked", lambda self, path: path.exists()),
+    "lease-unchecked": _write_without_the_lease,
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -38,6 +39,9 @@ class Senders:
         async with asyncio.TaskGroup() as tasks:
             for _ in range(AT_ONCE):
                 tasks.create_task(one_after_another())
+        async with self._moved:  # A sender that got stuck has left some of its share unsent.
+            self._sent = math.inf
+            self._moved.notify_all()
 
     def share(self, wanted):
         """How many of the round's messages a burst gets."""
