@@ -39,7 +39,7 @@ async def main(out: Path, project: Path) -> None:
         served.app.state.welcome = Welcome("shop")
         for id, task in zip(agents, OTHERS, strict=True):
             await pool.session(id).send(task)
-        page = await browser.new_page(viewport={"width": 1200, "height": 900}, device_scale_factor=1.5)
+        page = await browser.new_page(viewport={"width": 1200, "height": 940}, device_scale_factor=1.5)
         await page.goto(served.link())
         await expect(page.get_by_role("button", name="Allow once")).to_be_visible()
         await page.screenshot(path=out / "approval.png")
@@ -58,6 +58,7 @@ async def main(out: Path, project: Path) -> None:
         await session.inject_external_message("Get a review before you merge.", source="slack", mode="follow_up")
         await expect(page.locator(".lane .ticket")).to_have_count(3)
         await page.get_by_label("Message", exact=True).fill("And keep the old signature")
+        await expect(page.get_by_role("navigation")).to_contain_text("3 queued")
         await page.screenshot(path=out / "light.png")
         await page.emulate_media(color_scheme="dark")
         await page.get_by_role("button", name="Details").click()

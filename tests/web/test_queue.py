@@ -58,10 +58,11 @@ async def test_an_interrupt_does_not_wait_for_the_tool(start):
     await tab.say("not that", INTERRUPT)
     await expect(tab.answers).to_have_text(["changed course"])
     await expect(tab.marks).to_have_text(["You", "Interrupt"])
-    await expect(tab.page.locator(".tool.failed")).to_have_count(1)
+    await expect(tab.page.locator(".tool-state")).to_have_text("interrupted")
     assert model.seen[-1] == ["task", "[steering] not that"]
     await tab.page.reload()
     await expect(tab.marks).to_have_text(["You", "Interrupt"])
+    await expect(tab.page.locator(".tool-state")).to_have_text("interrupted")
 
 
 async def test_the_mouse_drags_promotes_edits_and_withdraws(start):

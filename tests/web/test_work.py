@@ -1,13 +1,16 @@
 """Answers, going back, forks, teammates, clocks, the outbox and the list of sessions."""
 
 import pytest
+from fastapi import FastAPI
 from playwright.async_api import expect
 from pydantic_ai.messages import ToolReturnPart
 
-from midrun import SessionPool
+from midrun import SessionPool, create_app
 from midrun.coder.agent import DeepAgentDeps, create_deep_agent
+from midrun.views.http.server import serving
 from tests.branches.agents import do, tell, worker
 from tests.support.asking import CHECKS, DATABASE, ask, asking_agent, results
+from tests.support.browser import TOKEN
 from tests.support.scripted import Gate, Script, agent_with, call
 from tests.teams.cast import Cast, assign, spawn
 from tests.web.tab import idle
@@ -199,3 +202,17 @@ async def test_a_long_conversation_opens_at_its_end_and_pages_back(serve, visit)
     await expect(tab.answers).to_have_text([*(text for text, _ in steps), "done"])
     await expect(tab.page.locator(".tool.done")).to_have_count(34)
     await expect(tab.page.get_by_text("step 5", exact=True)).to_be_in_viewport()
+
+
+async def test_a_mounted_page_shows_a_compacted_conversation_and_where_the_rest_is(visit):
+    async with SessionPool(agent_with(Script(then="word " * 2_000))) as pool:
+        for number in range(6):
+            await tell(pool.session("s"), f"question {number}")
+        assert await pool.session("s").compact()
+        (host := FastAPI()).mount("/my/agent", app := create_app(pool, token=TOKEN))
+        async with serving(host, "127.0.0.1", 0) as url:
+            tab = await visit(f"{url}/my/agent{app.state.links.make(TOKEN)}")
+            await expect(tab.page.locator(".note")).to_contain_text("compacted. Download, in Details")
+            await tab.say("more")
+            await expect(tab.said.last).to_have_text("more")
+            await tab.page.close()

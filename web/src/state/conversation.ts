@@ -14,7 +14,7 @@ export type Entry =
   | Tool
   | { type: "text" | "thinking"; text: string }
   | { type: "note"; text: string; bad?: boolean }
-  | { type: "file"; files: StoredFile[] };
+  | { type: "file"; files: StoredFile[]; text?: string };
 
 export interface Row {
   key: number;
@@ -97,7 +97,7 @@ export class Conversation {
       } else if (stored.type === "tool_ended" && stored.files) {
         const tool = entries.findLast(({ value }) => value.type === "tool_started" && value.call_id === stored.call_id);
         if (tool) change(tool as Signal<Tool>, { ended: stored });
-      } else if (stored.type === "file") {
+      } else if (stored.type === "file" && stored.files.length) {
         const at = stored.files[0]?.at;
         if (!entries.some(({ value }) => value.type === "file" && value.files[0]?.at === at)) this.add(stored);
       }

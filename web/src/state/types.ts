@@ -151,7 +151,7 @@ export type SessionEvent =
   | ToolEnded
   | ({ type: "message" } & Message)
   | ({ type: "subagent" } & Subagent)
-  | { type: "file"; files: StoredFile[] }
+  | { type: "file"; files: StoredFile[]; text?: string }
   | { type: "text" | "thinking" | "team_changed"; text: string }
   | { type: "text_discarded"; chars: number }
   | { type: "notice"; kind: string; text: string }

@@ -3,7 +3,7 @@
 import { useEffect, useRef } from "preact/hooks";
 import { account, may } from "../state/account";
 import type { Live } from "../state/live";
-import { attempt, toast } from "../state/notices";
+import { attempt, sentence, toast } from "../state/notices";
 import { freshId, openSession } from "../state/sessions";
 import type { Checkpoint, Status } from "../state/types";
 import { brief, count, dollars, short } from "../state/words";
@@ -44,7 +44,7 @@ export function Details({ live, status, close }: Props & { close: () => void }) 
         <p>
           <code>{live.id}</code>
         </p>
-        {status.config.sandbox && <p class="faint">{status.config.sandbox}</p>}
+        {status.config.sandbox && <p class="faint">{sentence(status.config.sandbox)}</p>}
         {Object.values(status.config.problems).map((problem) => (
           <p key={problem} class="problem">
             {problem}

@@ -43,6 +43,7 @@ export function DiffSize({ patch }: { patch: string }) {
 }
 
 export function Changes({ changes }: { changes: FileChange[] }) {
+  if (!changes.length) return <p class="faint">No file changes.</p>;
   return changes.map(({ path, change, patch }) => (
     <Fold
       key={path}

@@ -4,6 +4,7 @@ import type { Signal } from "@preact/signals";
 import { may } from "../state/account";
 import type { Entry, Landing, Tool } from "../state/conversation";
 import type { Live } from "../state/live";
+import type { ToolEnded } from "../state/types";
 import { asText, count, visible } from "../state/words";
 import { Diff, DiffSize } from "./Diff";
 import { dialog } from "./dialogs";
@@ -57,7 +58,12 @@ function Stop({ live, entry: { value: entry } }: { live: Live; entry: Signal<Ent
       return <li class={entry.bad ? "note problem" : "note"}>{entry.text}</li>;
     case "file":
       return (
-        <li>
+        <li class="extra">
+          {entry.text && (
+            <Fold summary="Sent with the tools' results">
+              <pre>{entry.text}</pre>
+            </Fold>
+          )}
           <Files live={live} files={entry.files} />
         </li>
       );
@@ -115,7 +121,7 @@ export function Names({ names }: { names: string[] }) {
 
 function ToolCall({ live, tool }: { live: Live; tool: Tool }) {
   const { ended, progress } = tool;
-  const state = ended ? (ended.ok ? "done" : "failed") : openState(live, tool);
+  const state = ended ? endedState(ended) : openState(live, tool);
   const summary = (
     <>
       <span class="tool-name">{tool.tool}</span>
@@ -133,6 +139,10 @@ function ToolCall({ live, tool }: { live: Live; tool: Tool }) {
       <Files live={live} files={ended?.files ?? []} />
     </li>
   );
+}
+
+function endedState({ ok, output }: ToolEnded): string {
+  return ok ? "done" : output === "interrupted" ? output : "failed";
 }
 
 function openState(live: Live, tool: Tool): string {

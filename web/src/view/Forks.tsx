@@ -78,7 +78,7 @@ function Column({ fork: { id, status, answer, changes, merged }, merge }: { fork
       <p>
         <Badge status={status} />{" "}
         <span class="faint">
-          {spent(status.usage)}
+          · {spent(status.usage)}
           {merged && ", merged"}
         </span>
       </p>

@@ -74,7 +74,7 @@ export function Preview({ live, verb, body }: PreviewProps) {
     <Loading of={preview}>
       {({ changes, conflicts, left, lasting, held, moved_on }) => (
         <>
-          {changes.length ? <Changes changes={changes} /> : <p class="faint">No file changes.</p>}
+          <Changes changes={changes} />
           <Listed heading="These files conflict" items={conflicts.map(noted)} />
           <Listed heading="Left as they are" items={left.map(noted)} />
           <Listed heading="Cannot be taken back" items={lasting} />

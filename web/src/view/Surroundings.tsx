@@ -139,7 +139,7 @@ export function Monitors({ live }: { live: Live }) {
             <b>{monitor.label}</b> <code>{monitor.command}</code>
             <br />
             <span class="faint">
-              {monitor.state}
+              {monitor.state === "starting" ? "waits for a worker" : monitor.state}
               {monitor.exit_code !== null && ` with ${monitor.exit_code}`}, {count(monitor.lines, "line")}
             </span>
             <span class="problem"> {monitor.error}</span>

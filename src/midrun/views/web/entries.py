@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 from midrun.model.errors import NotFoundError
+from midrun.model.events import Notice, ToolEnded
 from midrun.session.api import SessionAPI
 from midrun.views.replay import replay
 
 Json = dict[str, Any]
 
 _MAX_LOOKUPS = 100
+_COMPACTED = "What came before was compacted. Download, in Details, has all of it."
 _LABEL = re.compile(r"\[(?:(steering)(?: - multiple messages| via (\S+))?|(?:(follow-up) )?via (\S+))\][ \n]")
 _TEXT_FILE = re.compile(r"(?:^|\n)\[attached file: ([^\n]*)\]\n")
 
@@ -23,6 +25,7 @@ def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
     """`first` is the index of `history`'s first message in the whole conversation."""
     for index, message in enumerate(history, first):
         numbered = 0
+        has_results = any(part["part_kind"] == "tool-return" for part in message["parts"])
         for part in message["parts"]:
             files = [
                 {"name": file.get("identifier") or "file", "type": file["media_type"], "at": f"{index}/{number}"}
@@ -30,7 +33,16 @@ def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
             ]
             numbered += len(files)
             if part["part_kind"] == "user-prompt":
-                yield _said(part["content"]) | {"files": files}
+                said = _said(part["content"])
+                # A tool's extra content is stored as a user's turn beside its result, but has no message's id.
+                if has_results and not said["ids"]:
+                    yield {"type": "file", "files": files, "text": "\n".join([_text(part["content"]), *said["links"]])}
+                else:
+                    yield said | {"files": files}
+            elif part["part_kind"] == "compaction":
+                yield Notice(kind="compacted", text=_COMPACTED).to_json()
+            elif part.get("outcome") == "interrupted":
+                yield ToolEnded(call_id=part["tool_call_id"], ok=False, output="interrupted").to_json()
             elif part["part_kind"] == "file":
                 yield {"type": "file", "files": files}
             else:
@@ -61,9 +73,8 @@ def file_of(history: list[Json], number: int) -> bytes:
 
 def _said(content: str | list[Any]) -> Json:
     """A user's turn, with the label that the model read turned back into a mark."""
-    items = [content] if isinstance(content, str) else content
-    objects = [item for item in items if isinstance(item, dict)]
-    text = "\n".join(filter(None, (item if isinstance(item, str) else item.get("content") for item in items)))
+    objects = [] if isinstance(content, str) else [item for item in content if isinstance(item, dict)]
+    text = _text(content)
     marked = objects[0].get("metadata") if objects else None
     label = _LABEL.match(text)
     steers, follows, source = (label[1], label[3], label[2] or label[4]) if label else (None, None, None)
@@ -78,6 +89,11 @@ def _said(content: str | list[Any]) -> Json:
         "texts": [{"name": name, "text": body} for name, body in zip(texts[::2], texts[1::2], strict=True)],
         "links": [item["url"] for item in objects if "url" in item],
     }
+
+
+def _text(content: str | list[Any]) -> str:
+    items = [content] if isinstance(content, str) else content
+    return "\n".join(filter(None, (item if isinstance(item, str) else item.get("content") for item in items)))
 
 
 def _binaries(data: object) -> Iterator[Json]:
