@@ -1,18 +1,28 @@
 """Faults to plant in real workers, one at a time, to show that the campaign notices. Each gives a patch."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from midrun.engine.courier import Courier
 from midrun.engine.desk import Desk
+from midrun.model.message import new_id
 from midrun.queue.lease import Lease
 from midrun.rules import effects, messages
 from midrun.store.sqlite import SqliteStore
-from midrun.store.transaction import Transaction
 
 
 async def _nothing(*args):
     return None
+
+
+def _give_each_send_a_new_key():
+    send = messages.send
+
+    def anew(tx, draft, *args):
+        return send(tx, replace(draft, key=f"{draft.key}-{new_id()}"), *args)
+
+    return patch.object(messages, "send", anew)
 
 
 def _deliver_what_a_dead_reader_claimed():
@@ -53,7 +63,7 @@ def _write_without_the_lease():
 
 
 PLANTS = {
-    "keys-forgotten": lambda: patch.object(Transaction, "find", _nothing),
+    "keys-forgotten": _give_each_send_a_new_key,
     "claims-lost": _deliver_what_a_dead_reader_claimed,
     "moves-ignored": _move_to_the_end,
     "replies-at-most-once": _mark_a_reply_sent_before_sending,

@@ -1,0 +1,39 @@
+import pytest
+
+from tests.faults import chaos, judge, rounds
+from tests.faults.workers import nursery
+from tests.support.released import unpack
+
+pytestmark = pytest.mark.timeout(400)  # Longer than the senders' patience, so that a stuck session is named.
+
+
+@pytest.fixture(scope="module")
+def this_build():
+    with nursery() as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def released_build(tmp_path_factory):
+    with nursery(unpack(tmp_path_factory.mktemp("released")) / "src") as start:
+        yield start
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_no_promise_breaks_through_an_upgrade_and_every_fault_of_a_process(request, this_build, released_build, store):
+    server = request.getfixturevalue("own_postgres") if store == "postgres" else None
+    logs = rounds.play(server, {"this": this_build, "released": released_build}, messages=200, kills=3, seed=0)
+    assert judge.breaches(logs) == []
+    counts = rounds.counts(logs)
+    faults = ["SIGKILL", "SIGTERM", "SIGSTOP past the lease", "database restart", "full disk", "rolling upgrade"]
+    assert [fault for fault in faults if not counts[f"fault: {fault}"]] == []
+    assert counts["messages"] >= 200 and counts["webhooks: reply"]
+
+
+@pytest.mark.parametrize(
+    ("plant", "kind"), [("claims-lost", "lost"), ("keys-forgotten", "repeated"), ("moves-ignored", "out of order")]
+)
+def test_the_judge_notices_a_planted_fault(monkeypatch, this_build, plant, kind):
+    monkeypatch.setattr(chaos, "FOR_EACH_KILL", {})  # These need only kills, and the others take seconds each.
+    played = (rounds.play(None, {"this": this_build}, 200, 2, seed, plant) for seed in range(10))
+    assert any(breach.kind == kind for logs in played for breach in judge.breaches(logs))
