@@ -23,6 +23,10 @@ async def test_the_demo_opens_a_browser_and_needs_no_key(visit, tmp_path):
         await expect(tab.page.locator(".diff > .added").first).to_be_visible()
         await tab.say("Write a changelog.", FOLLOW_UP)
         await expect(tab.page.locator(".tool.done", has_text="CHANGELOG")).to_be_visible()
+        await tab.button("Fork from before this").first.click()
+        await tab.page.get_by_label("What the fork should try").fill("Write a changelog.")
+        await tab.button("Start a fork").click()
+        await expect(tab.page.locator("article .diff > .added")).to_have_text(["+- Write a changelog."])
         demo.process.send_signal(signal.SIGINT)
         demo.wait()
     assert "Traceback" not in demo.output

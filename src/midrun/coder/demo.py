@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import Hooks
 from pydantic_ai.messages import ModelMessage, TextContent, ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
 
@@ -42,9 +44,14 @@ def set_up(folder: Path, pace: float) -> Setup:
     """Write a project with a failing test into `folder`, and return an agent for it. `pace` scales every delay."""
     (folder / "prices.py").write_text(_SIGNATURE + _BUG)
     (folder / "test_prices.py").write_text(_TEST.format(seconds=6 * pace))
+    folders: dict[str | None, Path] = {}
+
+    async def note_folder(ctx: RunContext[Any]) -> None:
+        """The script looks at the files, and a fork has its own."""
+        folders[ctx.run_id] = Path(await ctx.workspace.working_dir())
 
     async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
-        step_id, step = _next_step(messages, folder)
+        step_id, step = _next_step(messages, folders.get(messages[-1].run_id, folder))
         for word in re.findall(r"\S+\s*", step.say):
             await asyncio.sleep(0.04 * pace)
             yield word
@@ -52,7 +59,9 @@ def set_up(folder: Path, pace: float) -> Setup:
             yield {0: DeltaToolCall(step.tool, json.dumps(step.args), tool_call_id=f"{step_id}.{len(messages)}")}
 
     model = FunctionModel(stream_function=stream, model_name="scripted")
-    return Setup(create_deep_agent(model, workspace=folder, allow_writes=True, allow_commands=True), DeepAgentDeps())
+    hooks = Hooks(before_run=note_folder)
+    agent = create_deep_agent(model, workspace=folder, allow_writes=True, allow_commands=True, capabilities=[hooks])
+    return Setup(agent, DeepAgentDeps())
 
 
 @dataclass
