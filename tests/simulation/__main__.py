@@ -8,7 +8,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from pytest import MonkeyPatch
+
 from tests.simulation.episode import simulate
+from tests.simulation.planted import FAULTS
 
 CHUNK = 20
 
@@ -21,25 +24,33 @@ def main():
     parser.add_argument("--burst", type=int, help="the most messages sent in one go; by default each seed chooses")
     parser.add_argument("--trace", action="store_true", help="replay only that seed, and print all that happens")
     parser.add_argument("--log", type=Path, help=f"add a line to it every {CHUNK} seeds, and go on from those it has")
+    parser.add_argument("--plant", choices=FAULTS, metavar="FAULT", help="of planted.py; stop at the first breach")
     options = parser.parse_args()
+    if options.plant and options.log:
+        parser.error("--plant cannot go with --log, which would mix its breaches with real ones")
+    if options.plant:
+        FAULTS[options.plant].plant(MonkeyPatch())
     overruled = {"burst": options.burst} if options.burst else {}
     if options.trace:
         result = simulate(options.seed, trace=print, **overruled)
         print(*result.breaches, f"{len(result.breaches)} breaches; trace {result.digest}", sep="\n")
         return bool(result.breaches)
-    return run(options.messages, options.seed, overruled, options.log)
+    return run(options.messages, options.seed, overruled, options.log, until_broken=bool(options.plant))
 
 
-def run(messages, first, overruled, log):
+def run(messages, first, overruled, log, until_broken):
     chunks = [json.loads(line) for line in log.read_text().splitlines()] if log and log.exists() else []
     seeds = itertools.count(chunks[-1]["seeds"][1] + 1 if chunks else first)
     counts = sum((Counter(chunk["counts"]) for chunk in chunks), Counter())
     while counts["messages"] < messages:
-        chunks.append(chunk := run_chunk(seeds, overruled, messages - counts["messages"]))
+        chunk = run_chunk(seeds, overruled, messages - counts["messages"], 1 if until_broken else CHUNK)
+        chunks.append(chunk)
         counts.update(chunk["counts"])
         if log:
             with log.open("a") as file:
                 print(json.dumps(chunk), file=file)
+        if until_broken and chunk["breaches"]:
+            break
     print(*(f"{count:>12,} {what}" for what, count in sorted(counts.items())), sep="\n")
     broken = [seed for chunk in chunks for seed in chunk["breaches"]]
     seconds = sum(chunk["seconds"] for chunk in chunks)
@@ -49,10 +60,10 @@ def run(messages, first, overruled, log):
     return bool(broken)
 
 
-def run_chunk(seeds, overruled, messages):
+def run_chunk(seeds, overruled, messages, size):
     counts, breaches, done, started = Counter(), {}, [], time.process_time()
     gc.collect()
-    while len(done) < CHUNK and counts["messages"] < messages:
+    while len(done) < size and counts["messages"] < messages:
         done.append(seed := next(seeds))
         result = simulate(seed, **overruled)
         counts += result.counts

@@ -11,6 +11,7 @@ from contextlib import suppress
 from midrun import StoreError
 from midrun.store.base import Store
 from midrun.store.memory import MemoryStore
+from tests.simulation.clock import UNIX_EPOCH
 
 LEASE = 2.0
 _POLL_SECONDS = 1.0
@@ -55,7 +56,7 @@ class Database(MemoryStore):
             if (new.state == "held") != (old is not None and old.state == "held"):
                 self._logs.held(new, now)
             if new.state in _SETTLED and (old is None or old.state != new.state):
-                self._logs.receipts[new.id].append((new.state, now))
+                self._logs.receipts[new.id].append((new.state, min(now, new.settled_at.timestamp() - UNIX_EPOCH)))
 
 
 class _RolledBackError(Exception):
@@ -67,17 +68,17 @@ class Link(Store):
 
     Args:
         trouble: Is asked before each transaction, and gives `None`, `commit` or `acknowledgement` to be lost.
-        on_commit: Is called just after each commit, before the process has heard of it.
+        in_flight: Is called as a transaction sets out, and just after a commit, before the process has heard of it.
     """
 
     lease = LEASE
 
-    def __init__(self, database, process, random, trouble=lambda: None, on_commit=lambda: None):
+    def __init__(self, database, process, random, trouble=lambda: None, in_flight=lambda: None):
         super().__init__()
         self.cut_until = 0.0
         self.committed_at = 0.0
         self._database, self._process, self._random = database, process, random
-        self._trouble, self._on_commit = trouble, on_commit
+        self._trouble, self._in_flight = trouble, in_flight
         self._loop = asyncio.get_running_loop()
         self._turns = defaultdict(asyncio.Lock)
         self._renewed = self._loop.now
@@ -99,6 +100,7 @@ class Link(Store):
                 raise _RolledBackError
             return result
 
+        self._in_flight()
         await self._reach()
         lost = self._trouble()
         if lost == "commit" or self._random.random() < 0.02:
@@ -114,7 +116,7 @@ class Link(Store):
             for link in self._database.links:
                 if link is not self:
                     link._notify(session, tx.header)
-            self._on_commit()
+            self._in_flight()
         if lost:
             self._hint(session, _POLL_SECONDS)
             raise StoreError("the acknowledgement was lost")

@@ -42,7 +42,7 @@ def simulate(seed, *, trace=None, **overruled):
     with clock.virtual(loop, seed, lambda url, **options: running_process.get().link), _contained(loop, logs):
         try:
             loop.run_until_complete(episode.run())
-            breaches = [*logs.complaints, *breaches_in(logs, plan)]
+            breaches = [*logs.complaints, *breaches_in(logs)]
         except SpinningError as error:
             breaches = [*logs.complaints, f"stuck: {error}"]
         except Exception as error:
@@ -143,20 +143,12 @@ class _Episode:
                     logs.resumes[status.id].append(logs.now)
                     await persist(person.sessions.session(status.id).resume)
             unfinished = [status for status in statuses if status.state != "idle" or status.held or status.owed]
-            unfinished = [status for status in unfinished if not await self._is_left_behind(person, status)]
             if not unfinished and statuses == seen:
                 return True
             seen = statuses
             await asyncio.sleep(0.3 if unfinished else 0.01)
         logs.complaints += [f"stuck: {status}" for status in unfinished] or ["stuck: the sessions never come to rest"]
         return False
-
-    async def _is_left_behind(self, person, status):
-        """With no pool, a teammate runs only while it is in the team."""
-        if not (status.lead and "lone sessions" in self._plan):
-            return False
-        team = await persist(person.sessions.session(status.lead).team)
-        return not team or all(member.session != status.id for member in team.members)
 
     async def tidy(self):
         """Let every task end, even the killed workers', so that none is left for the collector."""

@@ -18,8 +18,8 @@ from tests.support.providers import Refused, check_pairing
 _FINAL = ("answered", "cancelled", "withdrawn")
 
 
-def breaches_in(logs, plan):
-    judge = _Judge(logs, plan)
+def breaches_in(logs):
+    judge = _Judge(logs)
     checks = (
         *(judge.each_request, judge.conversations, judge.messages, judge.order, judge.safe_points, judge.stops),
         *(judge.receipts, judge.tools, judge.letters, judge.timers, judge.replies, judge.outboxes),
@@ -52,8 +52,8 @@ def _overlap(spans, start, end):
 
 
 class _Judge:
-    def __init__(self, logs, plan):
-        self._logs, self._plan = logs, plan
+    def __init__(self, logs):
+        self._logs = logs
         self._by_name = {request.name: request for request in logs.requests}
         self._results, self._first_seen = {}, {}
         for session, history in logs.sessions.items():
@@ -104,6 +104,9 @@ class _Judge:
                 check_pairing([("user" if kind == "compaction" else kind, id or text) for kind, text, id in parts])
             except Refused as refusal:
                 yield f"safe point: {name}: {refusal}"
+            said = Counter(token for token in _said(parts) if token[0] != "s")  # A schedule may recur.
+            if twice := [token for token, times in said.items() if times > 1]:
+                yield f"repeated: {name} has {twice[:5]} more than once"
             for text in _fresh(request):
                 if SECRET in text:
                     yield f"label: {name} has a message's metadata"
@@ -337,11 +340,9 @@ class _Judge:
         if not sent.replies or any(outcome in _FINAL for outcome in outcomes[:-1]):
             yield f"repeated: {sent.token} had the replies {outcomes}"
         elif not replies or (delivery and replies[-1].time - UNIX_EPOCH < delivery.at):
-            if not (self._may_lose(sent.session) and "lone sessions" in self._plan):
-                yield f"lost: the reply to {sent.token}, which had {outcomes}"
+            yield f"lost: the reply to {sent.token}, which had {outcomes}"
         elif not delivery and outcomes[-1] not in ("cancelled", "withdrawn"):
-            if not (self._may_lose(sent.session) and "lone sessions" in self._plan):
-                yield f"reply: {sent.token} was never delivered, and had the replies {outcomes}"
+            yield f"reply: {sent.token} was never delivered, and had the replies {outcomes}"
         elif delivery and outcomes[-1] == "withdrawn":
             yield f"reply: {sent.token} was delivered, and is said to be withdrawn"
         elif outcomes[-1] == "answered":

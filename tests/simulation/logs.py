@@ -104,7 +104,7 @@ class Logs:
         self.holds = defaultdict(list)
         """By a message's name, the spans in which the database says that it was held."""
         self.receipts = defaultdict(list)
-        """By a message's id, each time that the database called it delivered or withdrawn."""
+        """By a message's id, each time that the database called it delivered or withdrawn, and as of when."""
         self.sessions = {}
         """Every session, with its full history at the end."""
         self.given_up = []

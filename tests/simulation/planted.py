@@ -1,8 +1,10 @@
-"""Ten faults to plant in the product, one at a time, to show that the judge can fail."""
+"""Faults to plant in the product, one at a time, to show that the judge can fail."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import NamedTuple
 
+from midrun.delivery import injection
 from midrun.delivery.capability import Deliverer
 from midrun.delivery.lasting import cut
 from midrun.model.header import Header
@@ -30,7 +32,13 @@ def _fault(symptoms, *needs):
 
 @_fault("lost, repeated, history", "stalls")
 def a_write_does_not_check_the_lease(patch):
-    patch.setattr(Lease, "check", lambda self, header: None)
+    """The runner's own check stays. Without it a runner that has lost its lease spins, and never yields to the loop."""
+    transact = Lease.transact
+
+    def unchecked(self, rule, *args):
+        return transact(SimpleNamespace(store=self.store, session=self.session, check=lambda header: None), rule, *args)
+
+    patch.setattr(Lease, "transact", unchecked)
 
 
 @_fault("lost, repeated, history, stuck", "lost commits")
@@ -56,6 +64,11 @@ def a_key_is_forgotten(patch):
         return None
 
     patch.setattr(Transaction, "find", find)
+
+
+@_fault("repeated", "careless compactor")
+def a_message_is_not_recognised_in_the_history(patch):
+    patch.setattr(injection, "ids_of", lambda part: [])
 
 
 @_fault("order", "kills")

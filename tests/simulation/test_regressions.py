@@ -1,9 +1,11 @@
 """Each fault that the simulation has found, with no simulation."""
 
+import asyncio
+
 from pydantic_ai.capabilities import AbstractCapability, CompactionResult
 from pydantic_ai.messages import CompactionPart, ModelRequest
 
-from midrun import Session, SessionPool, StoreError
+from midrun import Session, SessionPool, StoreError, Teams
 from tests.support.scripted import Gate, Script, agent_with, call, outline, user_texts
 
 
@@ -93,3 +95,16 @@ async def test_a_tool_that_cannot_reach_some_store_fails_the_turn():
 
     async with Session(agent_with(Script(call("look")), {"look": other_store})) as session:
         assert (await session.wait_answer((await session.send("hello")).id)).outcome == "failed"
+
+
+async def test_a_lone_session_still_runs_a_member_of_a_team_that_it_has_dissolved():
+    script = Script(call("spawn_team", team_name="t", members=[{"name": "ann"}]))
+    async with Session(agent_with(script, capabilities=[Teams()])) as lead:
+        await say(lead, "start")
+        ann = lead.teammate((await lead.wait_team()).members[0].session)
+        await lead.dissolve_team()
+        async with asyncio.timeout(30):
+            while (await lead.status()).owed:
+                await asyncio.sleep(0.01)
+            await say(ann, "what did you find?")
+        assert outline(await ann.history()) == ["user: what did you find?", "text: done"]

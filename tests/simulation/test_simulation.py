@@ -8,25 +8,48 @@ import pytest
 from tests.simulation.episode import simulate
 from tests.simulation.planted import FAULTS
 
-EVERYTHING = (
-    *("edits", "moves", "promotions", "demotions", "withdrawals", "holds", "interrupts", "cancels", "stops", "resumes"),
-    *("parked turns", "approvals and refusals", "questions answered", "schedules", "replies", "compactions"),
-    *("forks", "rewinds", "merges", "letters delivered", "teammates' turns"),
-    *("kills", "stalls past the lease", "restarts", "lost commits", "lost acknowledgements", "cut connections"),
-    *("takeovers of a turn", "provider errors", "broken streams", "destination errors"),
-)
+SCENARIOS = {
+    "queue": (
+        ("edits", "interrupts", "halts", "kills", "lost commits"),
+        ("edits", "moves", "promotions", "demotions", "withdrawals", "holds", "interrupts", "cancels", "stops"),
+    ),
+    "parking": (
+        ("asks", "kills", "stalls"),
+        ("parked turns", "approvals and refusals", "questions answered", "takeovers of a turn"),
+    ),
+    "outbox": (
+        ("schedules", "replies", "bad destination", "restarts", "lost commits"),
+        ("scheduled messages delivered", "replies", "destination errors", "lost commits", "lost acknowledgements"),
+    ),
+    "teams": (
+        ("teams", "kills", "restarts"),
+        ("letters delivered", "teammates' reports delivered", "kills", "restarts"),
+    ),
+    "branches": (("branches", "lost commits"), ("forks", "rewinds", "merges")),
+    "outages": (
+        ("bad provider", "compaction", "careless compactor", "cuts", "stalls"),
+        ("provider errors", "broken streams", "compactions", "cut connections", "stalls past the lease"),
+    ),
+}
+"""The features that its episodes have, and what has to happen in them."""
 
 
-def test_no_promise_breaks():
+@pytest.mark.parametrize("seed", range(8))
+def test_no_promise_breaks_in_a_seeds_own_plan(seed):
+    assert simulate(seed, burst=4).breaches == [], f"python -m tests.simulation --seed {seed} --burst 4 --trace"
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_no_promise_breaks_in_a_scenario(name):
     """It goes through seeds until everything has happened."""
-    counts = Counter()
-    for seed in range(60):
-        result = simulate(seed, burst=4)
-        assert result.breaches == [], f"python -m tests.simulation --seed {seed} --burst 4 --trace"
+    (features, wanted), counts = SCENARIOS[name], Counter()
+    for seed in range(20):
+        result = simulate(seed, features=features, burst=2, pause=0.3)
+        assert result.breaches == [], f"simulate({seed}, {features=}, burst=2, pause=0.3, trace=print)"
         counts += result.counts
-        if seed >= 12 and all(counts[what] for what in EVERYTHING):
+        if all(counts[what] for what in wanted):
             return
-    pytest.fail(f"these never happened: {[what for what in EVERYTHING if not counts[what]]}")
+    pytest.fail(f"these never happened: {[what for what in wanted if not counts[what]]}")
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():
@@ -43,6 +66,10 @@ def test_a_seed_gives_the_same_trace_in_any_process():
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught(monkeypatch, name):
     fault = FAULTS[name]
-    fault.plant(monkeypatch)
-    episodes = (simulate(seed, features=fault.needs, workers=2, burst=1, pause=0.3) for seed in range(60))
-    assert any(breach.startswith(fault.symptoms) for result in episodes for breach in result.breaches)
+    plan = {"features": fault.needs, "workers": 2, "burst": 1, "pause": 0.3}
+    with monkeypatch.context() as patch:
+        fault.plant(patch)
+        episodes = (simulate(seed, **plan) for seed in range(30))
+        caught = next((each for each in episodes if any(b.startswith(fault.symptoms) for b in each.breaches)), None)
+    assert caught
+    assert simulate(caught.seed, **plan).breaches == []

@@ -16,7 +16,7 @@ class Worker(Process):
         super().__init__(fleet.logs.name("w"))
         self.leave = asyncio.get_running_loop().create_future()
         self.serve = serve
-        self.link = Link(fleet.database, self, fleet.random, lambda: fleet.trouble(self), lambda: fleet.committed(self))
+        self.link = Link(fleet.database, self, fleet.random, lambda: fleet.trouble(self), lambda: fleet.in_flight(self))
         self.task = self.start(self._live())
 
     async def _live(self):
@@ -74,9 +74,9 @@ class Fleet:
                 busy = [worker for worker in able if worker.link.leases]
                 self.random.choice(self._faults)(self.random.choice(busy * 3 + able))
 
-    def committed(self, worker):
-        """The moment after a commit is the shortest and the worst, so it gets faults of its own."""
-        if self._faults and self.random.random() < 0.012 and self._is_able(worker):
+    def in_flight(self, worker):
+        """The moments before and after a commit are the shortest and the worst, so they get faults of their own."""
+        if self._faults and self.random.random() < 0.008 and self._is_able(worker):
             self._loop.call_soon(self.random.choice(self._faults), worker)
 
     def trouble(self, worker):
