@@ -112,7 +112,10 @@ def show(tx: Transaction, text: str) -> None:
 
 
 async def dissolve(tx: Transaction) -> list[TeamTask]:
-    """Dismiss the members, and drop the task list, which is returned. Their sessions stay, for people to read."""
+    """Dismiss the members, and drop the task list, which is returned.
+
+    Their sessions stay, and stay its followers, since people can still send to them and they may owe replies.
+    """
     if (team := await roster(tx)) is None:
         raise SessionStateError(f"session {tx.session} leads no team")
     sessions, listed = [member["session"] for member in team["members"]], await tasks(tx)
@@ -122,6 +125,5 @@ async def dissolve(tx: Transaction) -> list[TeamTask]:
     for id in listed:
         keep_task(tx, id, None)
     tx.keep(ROSTER, None)
-    tx.update(followers=[id for id in tx.header.followers if id not in sessions])
     show(tx, f"team {team['name']} is dissolved")
     return shown(listed)
