@@ -41,7 +41,7 @@ class Worker:
     def __init__(self, name, released):
         self.name, self.released = name, released
         self.process = None
-        self.serving = self.doomed = False
+        self.serving = self.doomed = self.found_no_store = False
         self.front = Cable()
         """Senders reach it through this."""
         self.back = Cable()
@@ -116,7 +116,7 @@ class Fleet:
                     self._note(worker, last := text)
             self.workers.remove(worker)
             writer.close()
-        if not worker.doomed and (worker.serving or not last.startswith("midrun: cannot use ")):
+        if not worker.doomed and not worker.found_no_store:
             self._log.add("trouble", kind="crashed", text=f"worker {worker.name} ended by itself: {last}")
 
     def _start(self, worker, output):
@@ -143,5 +143,7 @@ class Fleet:
             worker.front.to, worker.serving = int(text.rpartition(":")[2]), True
             self.upgraded |= not worker.released
             self._changed.set()
+        elif text.startswith("midrun: cannot use ") and not worker.serving:
+            worker.found_no_store = True
         elif "Traceback (most recent call last)" in text and not worker.released:
             self._log.add("trouble", kind="crashed", text=f"worker {worker.name} printed a traceback")
