@@ -129,8 +129,9 @@ def test_a_task_of_200_steps_takes_five_approvals_and_every_habit_works(claude, 
         (bash,) = psutil.Process(int(screen("display", "-p", "#{pane_pid}"))).children()
         os.kill(bash.children()[0].pid, signal.SIGKILL)
         screen.shows("Killed")
-        screen.enter("clear; midrun doctor && midrun", "│ a long draft", "○ idle")
-        assert b"prompt files: /add" in (tmp_path / "drawn").read_bytes()
+        screen.enter("clear; midrun doctor; echo doctor gave $?", "prompt files: /add", "doctor gave 0")
+        assert "a long draft" not in screen("capture-pane", "-p")
+        screen.enter("midrun", "│ a long draft", "○ idle")
 
 
 def the_long_task(screen, claude, repo):  # noqa: F811

@@ -66,6 +66,19 @@ async def test_one_key_refuses_with_what_was_typed_at_the_approval(coding, tmp_p
     assert "use make instead" in results(model.requests[-1])[0] and not (tmp_path / "made").exists()
 
 
+async def test_what_is_typed_at_the_budget_is_kept_since_the_model_would_not_hear_it(tmp_path):
+    async with terminal(agent_with(Script(call("work"))), tmp_path) as t:
+        await t.enter("/budget 5")
+        await t.enter("go")
+        await t.shows("Go on past the budget?", but_not="Ctrl+N refuses with it")
+        await t.enter("/no too dear")
+        await t.shows("would not hear a reason", "Go on past the budget?")
+        await t.paste("be brief")
+        await t.press("ctrl+n")
+        await t.shows("■ stopped", "○ idle")
+        assert t.prompt.text == "be brief"
+
+
 async def test_a_plan_is_shown_as_markdown_and_approving_it_ends_plan_mode(coding):
     async with coding(Script(call("exit_plan_mode", summary="1. **Rename** it"))) as t:
         await t.press("shift+tab")

@@ -76,6 +76,20 @@ def is_plain(line: str) -> bool:
     return bool(start) and not start.startswith(">>") and not _COMMAND.match(start)
 
 
+def is_budgets(asked: ApprovalRequested) -> bool:
+    """Whether the budget asks, and not a call of the model's."""
+    return asked.tool == "budget" and asked.call_id is None
+
+
+def reason(text: str, asked: ApprovalRequested) -> str | None:
+    """What `/no TEXT` tells the model."""
+    if text and is_budgets(asked):
+        raise InvalidMessageError(
+            "the model would not hear a reason here: /no stops the turn, and then you can send it"
+        )
+    return text or None
+
+
 def remembered(span: str, asked: ApprovalRequested) -> Remember | None:
     """For how long `/yes SPAN` keeps an approval's rules."""
     if span.lower() not in _SPANS:

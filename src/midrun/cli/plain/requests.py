@@ -70,7 +70,7 @@ class Requests:
 
     async def refuse(self, reason: str) -> None:
         asked = await self._approval()
-        await self._asker(asked).approve(asked.id, False, reason=reason or None)
+        await self._asker(asked).approve(asked.id, False, reason=typed.reason(reason, asked))
 
     async def question(self) -> QuestionAsked | None:
         """The one that a line answers. A person's questions come before results from outside."""
@@ -102,7 +102,7 @@ class Requests:
         if self._attended:
             return
         with suppress(MidrunError):  # It has been settled meanwhile.
-            if request.tool == "budget" and request.call_id is None:
+            if isinstance(request, ApprovalRequested) and typed.is_budgets(request):
                 self.over_budget.set()
             elif isinstance(request, ApprovalRequested):
                 await self._asker(request).approve(request.id, False, reason=_NO_ONE_TO_APPROVE)

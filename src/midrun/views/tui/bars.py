@@ -12,7 +12,7 @@ from textual.widgets import Static
 
 from midrun.model.config import dollars
 from midrun.model.text import one_line, printable
-from midrun.views import wording
+from midrun.views import typed, wording
 from midrun.views.tui.entries import PLAN
 from midrun.views.tui.hosts import Host
 from midrun.views.tui.launch import Launch
@@ -113,7 +113,7 @@ def approval(mirror: Mirror, has_reason: bool, width: int) -> Text:
     ask, yes, no = f"Allow {summary}", "once" if asked.rules else "allow", "refuse"
     if asked.tool == PLAN:
         ask, yes, no = "Carry out this plan", "go ahead", "keep planning"
-    elif asked.tool == "budget" and not asked.call_id:
+    elif typed.is_budgets(asked):
         ask, yes, no = "Go on past the budget", "go on", "stop"
     offered = [("^Y", yes, "app.allow('once')"), ("^N", no + " with your text" * has_reason, "app.refuse")]
     lines = [Text.assemble((f"? {ask}?{others}", "bold yellow"))]

@@ -90,9 +90,13 @@ class MainScreen(Screen[None]):
     @property
     def reason(self) -> str:
         """The draft, if it was typed at the approval on screen."""
-        asked = self.mirror.approval
+        asked = self._takes_a_reason()
         fits = asked and asked.id == self._refusing and not self.panel.editing_id and self.is_plain
         return self.prompt.text.strip() if fits else ""
+
+    def _takes_a_reason(self) -> events.ApprovalRequested | None:
+        asked = self.mirror.approval
+        return asked if asked and not typed.is_budgets(asked) else None
 
     def on_mount(self) -> None:
         self._redraw()
@@ -226,7 +230,7 @@ class MainScreen(Screen[None]):
     def _invitation(self) -> str:
         if self.answering:
             return "Type your answer"
-        if self.mirror.approval:
+        if self._takes_a_reason():
             return "Type what to do instead, and Ctrl+N refuses with it"
         return "Type to redirect it" if self.mirror.busy else "Type a task, or /help"
 

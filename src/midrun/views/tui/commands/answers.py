@@ -18,7 +18,8 @@ async def do_yes(desk: Desk, argument: str) -> None:
 
 
 async def do_no(desk: Desk, argument: str) -> None:
-    await desk.session.approve(_approval(desk).id, False, reason=argument or None)
+    asked = _approval(desk)
+    await desk.session.approve(asked.id, False, reason=typed.reason(argument, asked))
 
 
 async def do_reply(desk: Desk, argument: str) -> None:
