@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import time
 from dataclasses import asdict
 
@@ -61,6 +62,7 @@ def _print(status: Status) -> None:
     if status.stuck:
         print(f"✗ {status.stuck} stuck in the outbox: {one_line(status.stuck_error or '', 300)}")
         print(f"  To see and retry: midrun outbox {where}")
-    printer = Printer(False, f"To allow it: midrun approve ID {where}", f"To answer: midrun reply ID TEXT {where}")
     for event in (*status.subagents, *status.approvals, *status.questions):
-        printer.show(event)
+        id = shlex.quote(one_line(event.id))
+        hints = f"To allow it: midrun approve {id} {where}", f"To answer: midrun reply {id} TEXT {where}"
+        Printer(False, *hints).show(event)
