@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # pip would compile on one core. As with pip, a file that does not compile is no error.
 COMPILE := -@$(BIN)/python -m compileall -qq -j0
 
-.PHONY: install demo test check web test-newest bench campaign
+.PHONY: install demo test check web test-newest bench simulation campaign
 
 install: .venv/.cli
 
@@ -37,8 +37,12 @@ test-newest: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
+simulation: .venv/.dev
+	$(BIN)/python -m tests.simulation --messages 1000000
+
 campaign: .venv/.dev
-	$(BIN)/python -m tests.campaign --messages 35000
+	$(BIN)/python -m tests.faults --store sqlite --messages 50000 --kills 260
+	$(BIN)/python -m tests.faults --store postgres --messages 50000 --kills 260
 
 web/node_modules/.installed: web/package.json
 	cd web && npm install --ignore-scripts --no-audit --no-fund
