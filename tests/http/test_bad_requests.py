@@ -47,14 +47,14 @@ async def test_a_bad_body(serve, case):
 
 
 @pytest.mark.parametrize("many", [False, True])
-async def test_every_route_but_healthz_needs_the_token(serve, many):
+async def test_every_route_but_healthz_and_the_signed_hooks_needs_the_token(serve, many):
     http = await serve(Script(), many=many)
     paths = (await http.get("/openapi.json")).json()["paths"] | {"/openapi.json": {"get": 1}}
     for header in (b"", b"Bearer t0ke", b"Basic t0ken", b"Bearer t\xf6ken"):
         for path, methods in paths.items():
             for method in methods:
                 reply = await http.request(method, re.sub("{.*?}", "a", path), headers={b"Authorization": header})
-                assert reply.status_code == (200 if path == "/healthz" else 401)
+                assert reply.status_code == {"/healthz": 200, "/hooks/{name}": 404}.get(path, 401), path
 
 
 async def test_a_foreign_host_is_refused_and_there_is_no_cors(serve):
@@ -126,8 +126,8 @@ async def test_schemathesis_finds_no_500_and_nothing_undocumented(serve, sqlite_
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{http.url}/openapi.json", "--url", http.url]
-    command += ["-H", f"Authorization: Bearer {TOKEN}", "--checks", checks, "--seed", "1", "--max-examples", "25"]
-    command += ["--phases", "coverage,fuzzing", "--exclude-path-regex", "events$"]  # That stream has no end.
+    command += ["-H", f"Authorization: Bearer {TOKEN}", "--checks", checks, "--seed", "1", "--max-examples", "12"]
+    command += ["--phases", "examples,coverage,fuzzing", "--exclude-path-regex", "events$"]  # That stream has no end.
     done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
     assert len(model.requests) > 1

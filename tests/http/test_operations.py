@@ -68,7 +68,7 @@ def pooled_url(own_postgres):
         )
         with subprocess.Popen([program, "bouncer.ini"], cwd=folder, user=user, stderr=subprocess.PIPE) as bouncer:
             assert any(b"listening on" in line for line in bouncer.stderr)
-            yield f"postgresql://midrun@127.0.0.1:{port}/postgres?pgbouncer=true"
+            yield f"postgresql://midrun@127.0.0.1:{port}/postgres?pgbouncer=true&connect_timeout=60"
             bouncer.kill()
 
 

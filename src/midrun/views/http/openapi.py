@@ -30,6 +30,10 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         operation = found["paths"][route.path][route.method.lower()]
         operation.pop("description", None)
         operation["responses"].pop("422", None)  # What FastAPI calls 422 is 400 here.
+        if isinstance(route.gives, str):
+            operation["responses"][str(route.status)]["content"] = {route.gives: {}}
+        if route.may_be_empty:
+            operation["responses"]["204"] = {"description": "There is none"}
         for status, meaning in MEANINGS.items():
             operation["responses"][str(status)] = {"description": meaning, "content": _AN_ERROR}
         operation["security"] = [] if route.scope == "public" else [{"bearer": [route.scope] * (route.scope != "any")}]
@@ -47,7 +51,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
 def _described(route: Route) -> APIRoute:
     return APIRoute(
         methods=[route.method],
-        response_model=route.gives,
+        response_model=None if isinstance(route.gives, str) else route.gives,
         response_description="Done",
         operation_id=route.handler.__name__,
         summary=route.handler.__doc__,

@@ -36,8 +36,10 @@ class Route:
     path: str
     scope: Scope
     gives: Any
-    """The type of its answer, for OpenAPI. The handler's data is sent as it is."""
+    """For OpenAPI: the type of its JSON, or another media type's name. The handler's data is sent as it is."""
     status: int
+    may_be_empty: bool
+    """Whether it can also answer 204."""
     needs_session: bool
     """Whether an id that has never had a message is taken for a slip."""
     direct: type[Body] | None
@@ -72,11 +74,14 @@ class Router:
         gives: Any,
         *,
         status: int = 200,
+        may_be_empty: bool = False,
         needs_session: bool = True,
         direct: type[Body] | None = None,
     ) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.routes.append(Route(method, path, scope, gives, status, needs_session, direct, self.subject, handler))
+            self.routes.append(
+                Route(method, path, scope, gives, status, may_be_empty, needs_session, direct, self.subject, handler)
+            )
             return handler
 
         return declare

@@ -139,7 +139,7 @@ async def chat(stream: Annotated[Any, Depends(_posted)]) -> AsyncIterator[Server
         yield event
 
 
-@router.get("/chat/{id}/stream", "read", None)
+@router.get("/chat/{id}/stream", "read", None, may_be_empty=True)
 async def resume_chat(stream: Annotated[Any, Depends(_resumed)]) -> AsyncIterator[ServerSentEvent]:
     """Stream the reply that is under way, from its start. It is 204 if there is none."""
     async for event in _sent(stream):

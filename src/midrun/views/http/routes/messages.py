@@ -54,6 +54,8 @@ class NewContent(Body):
 
 
 class NewMessage(NewContent):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "CI is red.", "mode": "steer", "source": "ci"}]})
+
     source: str = Field(default=_SOURCE, max_length=1024)
     """Shown to the model in the message's label. A named token's is its name, or a source that it was given."""
     speaker: Voice | None = None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 router = Router("pool")
 
 
-@router.get("/metrics", "read", None)
+@router.get("/metrics", "read", "text/plain")
 async def metrics(pool: SessionPool, caller: Caller) -> Response:
     """Get the store's and this worker's metrics in Prometheus's text format. It needs a token for all sessions."""
     caller.check_everywhere()
