@@ -58,7 +58,7 @@ def example(template: str) -> str:
 
 def by_path(conditions: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML nests a dotted key, unless it is quoted."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, wanted in conditions.items():
         flat |= by_path(wanted, f"{prefix}{name}.") if isinstance(wanted, dict) else {prefix + name: wanted}
     return flat

@@ -155,7 +155,8 @@ async def _serve(host: _Host) -> None:
     with first_signal() as signalled:
         serving = asyncio.create_task(run_agent(agent, writer, reader, observers=[agent.observe]))
         try:
-            await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [serving, signalled]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await agent.close()
     if serving.done():

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from midrun.cli import live, options
 from midrun.cli.printer import Printer
 from midrun.model.codec import dumps
+from midrun.model.events import ApprovalRequested, QuestionAsked
 from midrun.model.status import Status
 from midrun.model.text import one_line
 from midrun.views import wording
@@ -62,7 +63,10 @@ def _print(status: Status) -> None:
     if status.stuck:
         print(f"✗ {status.stuck} stuck in the outbox: {one_line(status.stuck_error or '', 300)}")
         print(f"  To see and retry: midrun outbox {where}")
-    for event in (*status.subagents, *status.approvals, *status.questions):
+    for subagent in status.subagents:
+        Printer(False).show(subagent)
+    asks: list[ApprovalRequested | QuestionAsked] = [*status.approvals, *status.questions]
+    for event in asks:
         id = shlex.quote(one_line(event.id))
         hints = f"To allow it: midrun approve {id} {where}", f"To answer: midrun reply {id} TEXT {where}"
         Printer(False, *hints).show(event)

@@ -60,7 +60,9 @@ class Runner:
         """Take the lease if the session has work for this agent and no worker, do that work, and give the lease up."""
         self._visiting = True
         async with door:
-            begun = self._hand_over_by is None and await self._lease.acquire_by(turns.take_up, agent)
+            if self._hand_over_by is not None:
+                return
+            begun = await self._lease.acquire_by(turns.take_up, agent)
         if begun:
             if isinstance(begun, turns.Begun):
                 await self._run(begun)

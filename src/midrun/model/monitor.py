@@ -52,7 +52,7 @@ class Monitor:
 
     def summary(self) -> str:
         """One printable line."""
-        state = "waits for a worker" if self.state == "starting" else self.state
+        state: str = "waits for a worker" if self.state == "starting" else self.state
         state += f" with {self.exit_code}" * (self.exit_code is not None)
         lines = f"{self.lines:,} line{'s' * (self.lines != 1)}"
         return f"{self.label}  {state}  {lines}  {one_line(self.command)}" + f"  ({self.error})" * bool(self.error)

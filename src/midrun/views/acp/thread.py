@@ -142,7 +142,7 @@ class Thread:
 
     def _mode_update(self, config: events.Configured) -> schema.CurrentModeUpdate | None:
         modes = self.modes(config)
-        return modes and schema.CurrentModeUpdate(current_mode_id=modes.current_mode_id)
+        return schema.CurrentModeUpdate(current_mode_id=modes.current_mode_id) if modes else None
 
     def _commands(self) -> dict[str, str]:
         others = () if self.controls.ready_made else ("plan", "mode", "permissions", "sandbox")

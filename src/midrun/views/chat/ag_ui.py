@@ -8,6 +8,7 @@ from typing import Any
 
 from midrun.model import events
 from midrun.model.codec import dumps
+from midrun.model.events import Event
 from midrun.views import questions
 from midrun.views.chat.run import STORED, Ending, Run
 from midrun.views.conversation import Ask, Call, Change, Conversation, Discarded, Said, Words
@@ -80,7 +81,7 @@ class Stream:
             for event in self._take(item):
                 yield event
 
-    def _take(self, item: Change | events.Event | Ending) -> Iterator[Json]:
+    def _take(self, item: Change | Event | Ending) -> Iterator[Json]:
         if isinstance(item, Said | Discarded):
             yield from self._snapshot()
         elif isinstance(item, Words):

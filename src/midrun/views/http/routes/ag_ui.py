@@ -68,7 +68,7 @@ class RunAnswer(Foreign):
             return self.interrupt_id, self.payload, None
         match self.payload:
             case {"approved": bool(approved), **rest} if rest.get("editedArgs") is None:
-                return self.interrupt_id, approved, rest.get("reason")
+                return self.interrupt_id, approved, str(rest.get("reason") or "") or None
         raise InvalidMessageError("an approval's payload is {approved, reason}; its arguments cannot be edited")
 
 
