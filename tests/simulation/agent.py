@@ -87,6 +87,8 @@ class _Model(Model):
 class _Summariser(AbstractCapability):
     async def compact_history(self, ctx, request):
         await asyncio.sleep(0.2)
+        if any(isinstance(part, CompactionPart) for part in request.messages[-1].parts):
+            return None  # Nothing has come since the last summary, which pydantic-ai forbids keeping after a new one.
         part = CompactionPart(_summary(request.messages[:-1]))
         return CompactionResult(messages=[ModelRequest([part]), request.messages[-1]], part=part, handler="simulated")
 
