@@ -7,6 +7,7 @@ import pty
 import select
 import statistics
 import subprocess
+import sys
 import tempfile
 import termios
 import time
@@ -17,7 +18,7 @@ from functools import partial
 import psutil
 
 from benchmarks import agents
-from benchmarks.measure import MIDRUN, Result, compare, environment, peer_python
+from benchmarks.measure import MIDRUN, ROOT, Result, compare, environment, peer_python
 from midrun import MessageQueue
 from midrun.engine.transcript import encode
 from midrun.queue.message_queue import lease_of
@@ -25,15 +26,26 @@ from midrun.rules import history
 from midrun.store.transaction import Transaction
 
 MODEL = "anthropic:claude-sonnet-5-5"
+RELEASED = "5a378c5"
 _NO_NETWORK = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], "http://127.0.0.1:1")
 
 
 class _App:
     def __init__(self, keyboard: int, process: subprocess.Popen[bytes]) -> None:
         self._keyboard, self.process = keyboard, psutil.Process(process.pid)
+        self._drawn = bytearray()
 
     def read(self, seconds: float) -> bytes:
-        return os.read(self._keyboard, 1 << 16) if select.select([self._keyboard], [], [], seconds)[0] else b""
+        new = os.read(self._keyboard, 1 << 16) if select.select([self._keyboard], [], [], seconds)[0] else b""
+        self._drawn += new
+        return new
+
+    def wait_for(self, text: str) -> None:
+        deadline = time.monotonic() + 120
+        while text.encode() not in self._drawn:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the app never showed {text}")
+            self.read(0.1)
 
     def echo(self, key: str, repeat: float) -> None:
         """Type `key`, again after each `repeat` seconds, until the app has drawn it."""
@@ -61,21 +73,26 @@ class _App:
     def settle(self) -> None:
         """Wait until it has loaded all that it loads."""
         while True:
-            before = sum(self.process.cpu_times()[:2])
+            before = self.cpu()
             self.drain(1)
-            if sum(self.process.cpu_times()[:2]) - before < 0.3:
+            if self.cpu() - before < 300:
                 return
+
+    def cpu(self) -> float:
+        """Milliseconds so far, with those of the commands that it has run."""
+        return sum(self.process.cpu_times()[:4]) * 1e3
 
 
 @contextmanager
-def _started(*command: str) -> Iterator[_App]:
+def _started(*command: str, **variables: str) -> Iterator[_App]:
     keyboard, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     modes = termios.tcgetattr(terminal)
     modes[3] &= ~(termios.ECHO | termios.ICANON)  # Only the app itself may show a key.
     termios.tcsetattr(terminal, termios.TCSANOW, modes)
     with tempfile.TemporaryDirectory() as home:
-        env = environment(HOME=home, TERM="xterm-256color", ANTHROPIC_API_KEY="unused", **_NO_NETWORK)
+        env = environment(HOME=home, TERM="xterm-256color", ANTHROPIC_API_KEY="unused", **_NO_NETWORK, **variables)
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # A build with no compiled files would compile at every start.
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
         with subprocess.Popen(command, cwd=home, env=env, start_new_session=True, **streams) as process:
             try:
@@ -87,6 +104,34 @@ def _started(*command: str) -> Iterator[_App]:
 
 
 async def start_up() -> AsyncIterator[Result]:
+    async for result in against_released():
+        yield result
+    async for result in against_peer():
+        yield result
+
+
+async def against_released() -> AsyncIterator[Result]:
+    """Both builds run on this interpreter and its libraries. CPU time is little changed by a busy machine."""
+
+    def cpu(source: str, *, loaded: bool) -> float:
+        with _started(sys.executable, "-m", "midrun", "--model", MODEL, PYTHONPATH=source) as app:
+            app.echo("ж", repeat=0.05)
+            if loaded:
+                app.wait_for("○ idle")
+            return app.cpu()
+
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.run(["git", "archive", RELEASED, "src"], cwd=ROOT, check=True, capture_output=True)
+        subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+        for work, loaded, rounds in (
+            ("Terminal app, CPU until the first key is shown", False, 9),
+            ("Terminal app, CPU until the agent has loaded", True, 5),
+        ):
+            now, then = (partial(cpu, f"{root}/src", loaded=loaded) for root in (ROOT, old))
+            yield await compare(work, now, "the released build", then, "ms", rounds, at_most=1.1)
+
+
+async def against_peer() -> AsyncIterator[Result]:
     def until_typing(*command: str) -> float:
         start = time.perf_counter()
         with _started(*command) as app:
@@ -141,6 +186,7 @@ async def keystroke() -> AsyncIterator[Result]:
     ):
         for app in (long, short):
             app.echo("ж", repeat=0.05)
+            app.wait_for("○ idle")
             app.settle()
         work = "Keystroke to screen, 5,000 messages"
         yield await compare(work, partial(delay, long), "20 messages", partial(delay, short), "ms", 7, at_most=2)

@@ -38,6 +38,14 @@ async def test_a_shell_commands_output_goes_with_the_next_message_only(tmp_path)
     assert second == "thanks" and "private" not in first and "hidden" not in first
 
 
+async def test_a_running_command_shows_its_latest_lines_and_all_of_them_once_it_has_ended(tmp_path):
+    async with terminal(agent_with(Script()), tmp_path, size=(80, 80)) as t:
+        await t.enter("!!seq -f row%02g 60; while [ ! -e go ]; do sleep 0.05; done")
+        await t.shows("earlier lines are shown when it ends", "row12", "row60", but_not="row10")
+        (tmp_path / "go").touch()
+        await t.shows("row01", "row60", but_not="earlier lines")
+
+
 async def test_escape_ends_a_shell_command_with_its_children_and_leaves_the_turn(tmp_path):
     async with terminal(agent_with(Script(call("slow")), {"slow": Gate()}), tmp_path) as t:
         await t.enter("go")

@@ -20,6 +20,8 @@ from midrun.views import wording
 PLAN = "exit_plan_mode"
 
 _FOLDED_CHARS = 200
+_RUNNING_LINES = 50
+"""Of unfolded output that is still growing, since all that is shown is laid out again each time."""
 _DIFFED = ("old_text", "new_text", "content", "replacements")
 _FAILED = re.compile(r"^exit code -?[1-9]\d*\s*\Z", re.MULTILINE)
 _SUCCEEDED = re.compile(r"^exit code 0\s*\Z", re.MULTILINE)
@@ -128,7 +130,10 @@ class ToolCall(Entry):
             head.append(f"  {_found(started.tool, self.output)}", "dim")
             body = Group()
         elif self.ok is None:
-            body = _block(output if self.unfolded else output[-3:], 3, self.unfolded)
+            latest = output[-_RUNNING_LINES if self.unfolded else -3 :]
+            if self.unfolded and len(output) > _RUNNING_LINES:
+                latest.insert(0, ("… earlier lines are shown when it ends", "dim italic"))
+            body = _block(latest, 3, self.unfolded)
         else:
             body = _block(output, 3, self.unfolded, from_end=bool(failed) or "command" in started.args)
         if started.tool == PLAN:

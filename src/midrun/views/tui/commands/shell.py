@@ -16,6 +16,8 @@ from midrun.views.tui.desk import Desk
 from midrun.views.tui.entries import ToolCall
 from midrun.views.typed import Shell
 
+_DRAW_SECONDS = 0.05
+
 
 async def run(desk: Desk, asked: Shell) -> None:
     """Show the output as it comes, and keep its end. Cancelling this ends the command and all that it started."""
@@ -35,11 +37,14 @@ async def run(desk: Desk, asked: Shell) -> None:
     transcript.follow()
     view.redraw()
     decoder, length, ending = codecs.getincrementaldecoder("utf-8")("replace"), 0, "ended by you"
+    loop, drawn = asyncio.get_running_loop(), 0.0
     try:
         while chunk := await process.stdout.read(1 << 16):
             entry.add_progress(text := decoder.decode(chunk))
             length += len(text)
-            transcript.changed(entry)
+            if drawn <= loop.time():  # Otherwise a drawing is due, which will show this too.
+                drawn = loop.time() + _DRAW_SECONDS
+                loop.call_at(drawn, transcript.changed, entry)
             await asyncio.sleep(0)  # A flood must not keep the keys from being read.
         ending = f"exit code {await process.wait()}"
     except asyncio.CancelledError:
