@@ -15,9 +15,10 @@ import pytest
 from midrun import events
 from midrun.cli.keyboard import Editor
 from midrun.cli.printer import Printer
+from tests.cli.warm import Running, midrun
 from tests.coder.conftest import config, repo  # noqa: F401
 from tests.coder.support import write
-from tests.support.commands import MIDRUN, Running, environment, eventually, json_lines, midrun
+from tests.support.commands import MIDRUN, environment, eventually, json_lines
 from tests.support.providers import Anthropic, ProviderServer
 
 CLAUDE = ["--model", "anthropic:claude-sonnet-4-6"]

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 from benchmarks.smollm2_to_gguf import convert
 from midrun import InvalidMessageError, MessageQueue, MessageQueueCapability
 from midrun.coder import local_model
-from tests.support.commands import midrun
+from tests.cli.warm import midrun
 
 WIDTH = 64
 

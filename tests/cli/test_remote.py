@@ -1,14 +1,15 @@
 """The commands that talk to a live session from a second terminal."""
 
 import json
-import signal
 import subprocess
 import threading
 import urllib.request
 
 import pytest
 
-from tests.support.commands import Running, json_lines, midrun
+from tests.cli.warm import Running, midrun
+from tests.support import commands
+from tests.support.commands import json_lines
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_a_bridge_written_for_pydantic_deep_works_and_a_second_listener_is_refus
     with urllib.request.urlopen(request) as reply:
         assert (reply.status, json.load(reply)["delivery"]) == (202, "steered")
     provider.release.set()
-    live.process.send_signal(signal.SIGTERM)
+    live.process.terminate()
     assert live.wait() == 143 and not path.exists()
     assert midrun("run", "--continue", *provider.options, cwd=tmp_path).returncode == 0
     assert provider.seen[-1] == ["go", "[steering via slack] check MR 123"]
@@ -109,12 +110,12 @@ def test_a_missing_or_stale_endpoint_is_explained(live, tmp_path, tmp_path_facto
 
 @pytest.mark.parametrize("args", ["send x", "queue", "stop", "resume", "watch", "sessions", "status", "reply x"])
 def test_they_load_no_agent_code(args, tmp_path):
-    imports = midrun(*args.split(), cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1").stderr
+    imports = commands.midrun(*args.split(), cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1").stderr
     assert "typer" in imports and "pydantic_ai" not in imports
 
 
 def test_serve_is_found_in_its_folder_or_by_url(provider, tmp_path, tmp_path_factory):
-    with Running("serve", "--port", "0", *provider.options, cwd=tmp_path) as server:
+    with commands.Running("serve", "--port", "0", *provider.options, cwd=tmp_path) as server:
         _, _, url, *_, token = server.expect("Serving at").split()
         assert midrun("send", "hi", "--session", "a", "--wait", cwd=tmp_path).stdout == "done\n"
         assert "--session" in midrun("send", "hi", cwd=tmp_path).stderr

@@ -8,7 +8,9 @@ import threading
 
 import pytest
 
-from tests.support.commands import Running, eventually, json_lines, midrun
+from tests.cli.warm import Running, midrun
+from tests.support import commands
+from tests.support.commands import eventually, json_lines
 
 WAIT_FOR_FILE = [("shell", {"command": "while [ ! -e go ]; do sleep 0.05; done"})]
 
@@ -55,7 +57,9 @@ def test_on_a_terminal_a_line_cannot_approve_but_a_command_can_and_now_interrupt
 def test_piped_input_joins_the_prompt_unsearched_and_writes_are_refused_without_yes(provider, tmp_path):
     (tmp_path / "secret.txt").write_text("hunter2")
     provider.steps = [[("write_file", {"path": "new", "content": "x"})]]
-    done = midrun("run", "explain", "--json", *provider.options, cwd=tmp_path, input="error in\r\n@secret.txt\r\n")
+    done = commands.midrun(
+        "run", "explain", "--json", *provider.options, cwd=tmp_path, input="error in\r\n@secret.txt\r\n"
+    )
     assert done.returncode == 0 and "--yes" in done.stderr and not (tmp_path / "new").exists()
     assert provider.seen[0] == ["explain\n\nerror in\n@secret.txt"]
     printed = json_lines(done.stdout)
@@ -79,7 +83,7 @@ def test_a_failure_holds_the_follow_up_until_it_is_resumed(provider, tmp_path):
 
 def test_ctrl_c_stops_and_keeps_the_message(provider, tmp_path):
     provider.steps = [hung := threading.Event()]
-    with Running("run", "think", "--session", "s", *provider.options, cwd=tmp_path) as run:
+    with commands.Running("run", "think", "--session", "s", *provider.options, cwd=tmp_path) as run:
         assert provider.holding.wait(60)
         second = midrun("run", "me too", "--session", "s", *provider.options, cwd=tmp_path)
         assert second.returncode == 4 and "another process" in second.stderr
@@ -126,7 +130,7 @@ def test_bad_input_is_explained_and_leaves_nothing_behind(tmp_path, args, input,
 
 
 def test_the_demo_says_it_is_scripted_and_fixes_the_test(tmp_path):
-    done = midrun("demo", "--pace", "0.1", cwd=tmp_path)
+    done = commands.midrun("demo", "--pace", "0.1", cwd=tmp_path)
     assert done.returncode == 0 and "scripted" in done.stderr and not list(tmp_path.iterdir())
     shown = ["FAIL", "▶ steer", "Adding a docstring", "OK", "▶ follow-up", "write_file: CHANGELOG.md"]
     assert sorted(shown, key=done.stdout.index) == shown

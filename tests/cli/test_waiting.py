@@ -5,7 +5,8 @@ import subprocess
 from contextlib import contextmanager
 
 from midrun import Client
-from tests.support.commands import MIDRUN, Running, eventually, midrun
+from tests.cli.warm import Running, midrun
+from tests.support.commands import MIDRUN, eventually
 from tests.support.terminal import tmux
 
 AGENT = ["--agent", "tests.cli.asker:agent"]

@@ -42,18 +42,15 @@ class Running:
     """A command in the background. Its two output streams are read as one."""
 
     def __init__(self, *args, cwd, stdin=subprocess.DEVNULL, **env):
-        self.process = subprocess.Popen(
-            [MIDRUN, *args],
-            cwd=cwd,
-            env=environment(**env),
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        self.process = self._start(args, cwd, stdin, env)
         self.lines = []
         self._unread = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+
+    def _start(self, args, cwd, stdin, env):
+        streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen([MIDRUN, *args], cwd=cwd, env=environment(**env), **streams)
 
     def __enter__(self):
         return self
