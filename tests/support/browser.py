@@ -10,14 +10,24 @@ from midrun.views.http.server import serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 TOKEN = "the-servers-own-token"
+_UNWANTED = [
+    # Each new profile would draw a toolbar and an address bar that nobody sees, and start a spare renderer.
+    *("InitialWebUI", "WebUIReloadButton", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI"),
+    "SpareRendererForSitePerProcess",
+    # This list takes the place of Playwright's, which has these.
+    *("PaintHolding", "DestroyProfileOnBrowserClose", "AvoidUnnecessaryBeforeUnloadCheckSync", "HttpsUpgrades"),
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    "PreconnectToSearch",
+]
 
 
 @asynccontextmanager
 async def chromium():
     # No name but loopback's resolves, so neither the browser nor a page can reach another host.
     offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+    lean = ["--disable-gpu", f"--disable-features={','.join(_UNWANTED)}"]
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=offline + lean)
         try:
             yield browser
         finally:
