@@ -70,7 +70,7 @@ async def transcript(session: SessionAPI, query: Annotated[PageQuery, Query()]) 
     return shown
 
 
-@router.get("/transcript/{index}/{number}", "read", None)
+@router.get("/transcript/{index}/{number}", "read", "application/octet-stream")
 async def file(session: SessionAPI, index: Annotated[int, Path(ge=0)], number: Annotated[int, Path(ge=0)]) -> Response:
     """Get the bytes of a file, by its `at` in the transcript."""
     found = await session.snapshot(1, index + 1, attachments=True)
