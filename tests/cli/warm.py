@@ -13,9 +13,8 @@ from multiprocessing.reduction import DupFd
 from tests.support import commands
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(
-    ["pydantic_ai_harness.coder", "pydantic_ai.models.anthropic", "pydantic_ai.models.openai", "fastapi", "typer"]
-)
+_LIBRARIES = ["pydantic_ai_harness.coder", "pydantic_ai.models.anthropic", "pydantic_ai.models.openai", "fastapi"]
+_forks.set_forkserver_preload([*_LIBRARIES, "typer", "pytest"])  # Each child imports the script that ran the tests.
 
 
 class _Inherited(int):
