@@ -86,7 +86,8 @@ def dispatch(args: list[str]) -> None:
     with uncollected():
         for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
             app.command(name)(getattr(import_module(f"midrun.cli.{name}"), name))
-    app(args, prog_name="midrun")
+        command = typer.main.get_command(app)
+    command(args, prog_name="midrun")
 
 
 def _being_completed() -> list[str]:

@@ -16,8 +16,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from filelock import FileLock, Timeout
-
 from midrun.model.errors import DamagedError, StoreError
 from midrun.model.listing import Page
 from midrun.store.base import Due, Listed, Store, Wanted
@@ -112,6 +110,8 @@ class SqliteStore(Store):
         return store_name.isalnum() and self._locked(self._readers / f"{store_name}.{_LOCKS}")
 
     def _locked(self, path: Path) -> bool:
+        from filelock import FileLock, Timeout
+
         if not path.exists():
             return False
         try:
@@ -217,6 +217,8 @@ class SqliteStore(Store):
             self._data_version = version
 
     def _open(self, opened: ExitStack) -> sqlite3.Connection:
+        from filelock import FileLock  # Here, so that the terminal app takes keys before it has loaded.
+
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # Closing a descriptor drops the process's locks on the file, so an existing one is left alone.
         with suppress(FileExistsError):
