@@ -325,7 +325,11 @@ class _Judge:
             if reply.time < turns.get(reply.session, 0):
                 yield f"order: the reply {reply.id} came after a later one"
             turns[reply.session] = reply.time
-            halted = "+" in reply.session or _overlap(self._logs.halts[reply.session], 0, reply.time - UNIX_EPOCH)
+            ended = reply.time - UNIX_EPOCH
+            halted = "+" in reply.session or _overlap(self._logs.halts[reply.session], 0, ended)
+            if reply.outcome == "stopped":  # To hold the message that opens a turn leaves the turn nothing to do.
+                holds = (self._logs.holds.get(message.key, ()) for message in reply.messages)
+                halted |= all(_overlap(spans, ended, ended) for spans in holds)
             if reply.outcome in ("cancelled", "stopped") and not halted:
                 yield f"reply: {reply.id} says {reply.outcome}, though no one had ended a turn"
             for message in reply.messages:

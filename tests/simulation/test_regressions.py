@@ -6,6 +6,7 @@ from pydantic_ai.capabilities import AbstractCapability, CompactionResult
 from pydantic_ai.messages import CompactionPart, ModelRequest
 
 from midrun import Session, SessionPool, StoreError, Teams
+from midrun.features.teams import limits
 from tests.support.scripted import Gate, Script, agent_with, call, outline, user_texts
 
 
@@ -108,3 +109,25 @@ async def test_a_lone_session_still_runs_a_member_of_a_team_that_it_has_dissolve
                 await asyncio.sleep(0.01)
             await say(ann, "what did you find?")
         assert outline(await ann.history()) == ["user: what did you find?", "text: done"]
+
+
+async def test_a_limit_whose_notice_cannot_be_saved_is_still_only_a_refusal(monkeypatch):
+    async def lost(tx, text):
+        raise StoreError("the commit was lost")
+
+    monkeypatch.setattr(limits, "announce", lost)
+    script = Script(call("spawn_team", team_name="t", members=[{"name": "ann"}, {"name": "bo"}]))
+    async with Session(agent_with(script, capabilities=[Teams(max_members=1)])) as lead:
+        assert (await lead.wait_answer((await lead.send("start")).id)).outcome == "answered"
+        assert "the member limit was reached" in str(await lead.history())
+
+
+async def test_a_message_that_a_cancel_took_back_is_told_so_though_a_stop_ends_the_turn():
+    gate, replies = Gate(), asyncio.Queue()
+    async with SessionPool(agent_with(Script(gate)), destinations={"desk": replies.put}) as pool:
+        session = pool.session("s")
+        message = await session.send("never mind", reply_to={"to": "desk"})
+        await gate.arrival()
+        await asyncio.gather(session.cancel(), session.stop())
+        assert (await session.queue.get(message.id)).state == "withdrawn"
+        assert (await replies.get()).outcome == "cancelled"

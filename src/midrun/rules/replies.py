@@ -88,11 +88,14 @@ async def ended(tx: Transaction, outcome: Outcome, output: Any, error: str | Non
     held = sum(header.counts["held"].values())
     told = {"turn": header.turn, "outcome": outcome, "output": output, "error": error, "held": held}
     unanswered = ("queued",) if outcome in ("failed", "stopped") else ("queued", "held")
-    taken = []
+    taken, cancelled = [], []
     for each in await _of_this_turn(tx):
         message = await tx.get(each["message"]["id"])
-        if message is None or message.state not in unanswered:
+        if message and message.state == "withdrawn" and outcome != "cancelled":  # A cancel came before this ending.
+            cancelled.append(each)
+        elif message is None or message.state not in unanswered:
             taken.append(each)
+    _tell_places(tx, cancelled, "reply", **told | {"outcome": "cancelled", "output": None, "error": None})
     _tell_places(tx, taken, "reply", **told)
     if outcome == "failed":  # Its records stay, since `retry` goes on with the same turn, which then replies again.
         _notify(tx, "failed", told)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from typing import Any
@@ -13,7 +14,7 @@ from pydantic_ai.toolsets import FunctionToolset
 
 from midrun.delivery.calls import Place, current_call, running_call, running_session
 from midrun.features.teams import limits
-from midrun.model.errors import MidrunError
+from midrun.model.errors import MidrunError, StoreError
 
 Tool = Callable[..., Awaitable[str]]
 
@@ -49,7 +50,8 @@ def _refusing(tool: Tool) -> Tool:
         except MidrunError as error:
             if isinstance(error, limits.LimitError):
                 call = current_call()
-                await call.store.transact(call.session, limits.announce, str(error))
+                with suppress(StoreError):  # It is only a notice. The refusal itself is saved with the step.
+                    await call.store.transact(call.session, limits.announce, str(error))
             raise ToolFailed(f"Not done: {error}.") from None
 
     return refusing
