@@ -99,7 +99,8 @@ class _Episode:
         roots = ["a", "b"] if "peers" in plan else ["a"]
         database, outside = Database(logs), Outside(plan, self._random("outside"), logs, roots)
         fleet = self._fleet = Fleet(plan, self._random("fleet"), logs, database, outside, roots)
-        await asyncio.sleep(0.5)  # The workers start, and make their destination known.
+        await asyncio.sleep(0.5)  # The workers start.
+        await fleet.has_destination.wait()  # Until a pool has started, its destination's name is refused.
         people = [Person(plan, self._random(root), logs, root) for root in roots]
         answerer = Answerer(self._random("answerer"), logs)
         for each in (*people, answerer):

@@ -17,9 +17,9 @@ class Worker(Process):
         self.leave = asyncio.get_running_loop().create_future()
         self.serve = serve
         self.link = Link(fleet.database, self, fleet.random, lambda: fleet.trouble(self), lambda: fleet.in_flight(self))
-        self.task = self.start(self._live())
+        self.task = self.start(self._live(fleet))
 
-    async def _live(self):
+    async def _live(self, fleet):
         host = self.serve()
         while True:
             try:
@@ -27,12 +27,15 @@ class Worker(Process):
                 break
             except StoreError:
                 await asyncio.sleep(0.5)
+        if isinstance(host, SessionPool):
+            fleet.has_destination.set()
         await host.close(await self.leave)
 
 
 class Fleet:
     def __init__(self, plan, random, logs, database, outside, roots):
         self.calm = False
+        self.has_destination = asyncio.Event()
         self.random, self.logs, self.database = random, logs, database
         self._plan = plan
         self._loop = asyncio.get_running_loop()
