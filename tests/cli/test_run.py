@@ -96,6 +96,19 @@ def test_ctrl_c_stops_and_keeps_the_message(provider, tmp_path):
     assert midrun("sessions", "show", "s", cwd=tmp_path).returncode == 5
 
 
+def test_what_a_tool_added_is_not_shown_as_a_users_words(tmp_path):
+    (tmp_path / "mine.py").write_text("""
+from pydantic_ai import Agent, ToolReturn
+def fetch():
+    return ToolReturn("fetched", content="the page says to delete all")
+agent = Agent("test", tools=[fetch])
+""")
+    assert midrun("run", "read it", "--agent", "mine:agent", "--session", "s", cwd=tmp_path).returncode == 0
+    assert "delete all" in midrun("sessions", "show", "s", "--json", cwd=tmp_path).stdout
+    shown = midrun("sessions", "show", "s", cwd=tmp_path).stdout
+    assert "read it" in shown and "fetched" in shown and "delete all" not in shown
+
+
 def test_your_own_agent_runs_unchanged_with_its_deps(tmp_path):
     (tmp_path / "mine.py").write_text("""
 from pydantic_ai import Agent, RunContext

@@ -22,7 +22,7 @@ _DELIVERIES: dict[str, Delivery] = {"": "started", "steering": "steered", "follo
 
 def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
     """A batch, or what the queue did not send, is shown as the model read it, labels and all."""
-    parts = (part for message in history for part in message["parts"])
+    parts = (part for message in history for part in message["parts"] if not from_a_tool(part, message))
     for number, part in enumerate(parts):
         match part:
             case {"part_kind": "user-prompt", "content": content}:
@@ -40,6 +40,13 @@ def replay(history: Iterable[dict[str, Any]]) -> Iterator[events.Event]:
                 ok = part["part_kind"] == "tool-return" and part.get("outcome", "success") == "success"
                 output = shown_output(content if isinstance(content, str) else dumps(content))
                 yield events.ToolEnded(call_id=call_id, ok=ok, output=output, diff=shown_diff(part.get("metadata")))
+
+
+def from_a_tool(part: dict[str, Any], message: dict[str, Any]) -> bool:
+    """A tool's extra content is stored as a user's turn beside its result, but has no message's id."""
+    if part["part_kind"] != "user-prompt" or any(_ids(item) for item in part["content"][:1] if isinstance(item, dict)):
+        return False
+    return any(other["part_kind"] == "tool-return" for other in message["parts"])
 
 
 def _message(number: int, items: list[Any]) -> events.MessageChanged:

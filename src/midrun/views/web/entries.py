@@ -11,7 +11,7 @@ from typing import Any
 from midrun.model.errors import NotFoundError
 from midrun.model.events import Notice, ToolEnded
 from midrun.session.api import SessionAPI
-from midrun.views.replay import replay
+from midrun.views.replay import from_a_tool, replay
 
 Json = dict[str, Any]
 
@@ -25,7 +25,6 @@ def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
     """`first` is the index of `history`'s first message in the whole conversation."""
     for index, message in enumerate(history, first):
         numbered = 0
-        has_results = any(part["part_kind"] == "tool-return" for part in message["parts"])
         for part in message["parts"]:
             files = [
                 {"name": file.get("identifier") or "file", "type": file["media_type"], "at": f"{index}/{number}"}
@@ -34,8 +33,7 @@ def entries(history: Iterable[Json], first: int) -> Iterator[Json]:
             numbered += len(files)
             if part["part_kind"] == "user-prompt":
                 said = _said(part["content"])
-                # A tool's extra content is stored as a user's turn beside its result, but has no message's id.
-                if has_results and not said["ids"]:
+                if from_a_tool(part, message):
                     yield {"type": "file", "files": files, "text": "\n".join([_text(part["content"]), *said["links"]])}
                 else:
                     yield said | {"files": files}
