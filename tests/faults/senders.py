@@ -197,6 +197,7 @@ class Sender:
             op, bodies = "answer", [{"value": f"value{next(self._all.numbers)}"} for _ in range(2)]
         await asyncio.sleep(rng.choice([0, 0, 0, 1]))
         about = {"call": ask.get("call_id") or ask["args"]["call"], "released": not ask.get("call_id")}
+        about["new"] = kind == "questions"  # The released build has no route for them.
         rivals = bodies if rng.random() < 0.15 else bodies[:1]
         await asyncio.gather(*(self._do(op, "POST", f"/{kind}/{ask['id']}", body, **about) for body in rivals))
 
