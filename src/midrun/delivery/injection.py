@@ -42,8 +42,8 @@ def ids_in(history: Sequence[ModelMessage]) -> set[str]:
 
 
 def retract(history: list[ModelMessage], ids: Collection[str]) -> None:
-    """Take the messages with these ids out of `history`, since they go back to the queue."""
-    history[:] = _without(history, lambda part: set(ids_of(part)).intersection(ids))
+    """Take the messages with these ids out of `history`, with any note on them, since they go back to the queue."""
+    history[:] = _without(history, lambda part: {*ids_of(part), *getattr(part, "about", ())}.intersection(ids))
 
 
 def resumes_response(messages: Sequence[ModelMessage]) -> bool:

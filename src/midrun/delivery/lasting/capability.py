@@ -64,6 +64,8 @@ class Lasting(AbstractCapability[Any]):
         self._by_hand = by_hand
         self._step = Step(host.patience, host.outage)
         self._sent: ModelRequestContext | None = None
+        self._awaiting: list[ModelMessage] | None = None
+        """The run's history, from a request until its response has been judged."""
         self._model_error: Exception | None = None
         self._lent: tuple[list[ModelMessage], int, ModelMessage] | None = None
         self._compaction: CompactionPart | None = None
@@ -100,12 +102,23 @@ class Lasting(AbstractCapability[Any]):
             if self._lent:  # The run may have been cancelled before the node began.
                 (history, length, request), self._lent = self._lent, None
                 history += [request] * (len(history) < length)
+            self._judge_at_the_end()
+
+    def _judge_at_the_end(self) -> None:
+        """A cancel can come between a response's arrival and `after_node_run`. Only a whole one may stay."""
+        history, self._awaiting = self._awaiting, None
+        if history and self._sent and isinstance(last := history[-1], ModelResponse) and last.state == "complete":
+            if cut.how_cut(last, limits_of(self._sent.model).explains):
+                history.pop()
+                self._host.discard_text()
+            else:
+                self._accept(history, self._sent, last)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         model, room = request_context.model, self._step.room
-        self._sent, self._lent = request_context, None
+        self._sent, self._lent, self._awaiting = request_context, None, ctx.messages
         request_context.model_settings = self._settings(ctx, request_context)
         if resumes_response(request_context.messages):
             return request_context
@@ -188,7 +201,7 @@ class Lasting(AbstractCapability[Any]):
     async def after_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any], result: NodeResult[Any]
     ) -> NodeResult[Any]:
-        history, sent = ctx.messages, self._sent
+        history, sent, self._awaiting = ctx.messages, self._sent, None
         response = history[-1] if history else None
         if not (isinstance(node, ModelRequestNode) and isinstance(response, ModelResponse) and sent):
             return result

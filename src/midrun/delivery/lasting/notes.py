@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pydantic_ai.messages import (
@@ -27,9 +27,12 @@ _EARLY = "{} written before your last reply. Its sender had not seen that reply,
 class Note(DataCapabilityPart[str], namespace="midrun", tag="session_note"):
     """A part of its own in the history, so that no view shows it as the user's."""
 
+    about: list[str] = field(default_factory=list)
+    """The ids of the messages that it speaks of. It is taken back with them."""
 
-def note(text: str) -> Note:
-    return Note(content=text, source=OperatorSource())
+
+def note(text: str, about: Sequence[str] = ()) -> Note:
+    return Note(content=text, source=OperatorSource(), about=list(about))
 
 
 def has_notes(message: ModelMessage) -> bool:
@@ -63,7 +66,7 @@ def with_times_noted(
             times = written(ids) if (ids := ids_of(part)) else []
             if times and (replied := _last_reply(messages)) and min(times) < replied:
                 subject = "The next message was" if max(times) < replied else "Part of the next message was"
-                parts.append(note(_EARLY.format(subject)))
+                parts.append(note(_EARLY.format(subject), ids))
             parts.append(part)
         if len(parts) > len(request.parts):
             result[index] = replace(request, parts=parts)
