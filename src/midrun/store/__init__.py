@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 from midrun.model.errors import StoreError, needs_extra
 from midrun.store.base import Store
 
@@ -23,6 +25,9 @@ def open_store(url: str | None, *, lease: float | None = None, events: bool = Tr
     if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
         with needs_extra("sqlite"):
             from midrun.store.sqlite import SqliteStore
+
+            if not find_spec("filelock"):  # The store imports it later, on its own thread.
+                raise ModuleNotFoundError(name="filelock")
         return SqliteStore(rest[1:])
     if scheme in ("postgres", "postgresql"):
         with needs_extra("postgres"):
