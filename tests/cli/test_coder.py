@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import pty
+import signal
 import subprocess
 import termios
 import threading
@@ -134,6 +135,11 @@ def test_a_message_that_waits_out_a_park_is_shown_once_and_again_if_its_turn_end
     assert capsys.readouterr().out == "▶ you: go\n■ cancelled\n▶ you: go\n"
 
 
+def take_the_terminal():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 def test_closing_the_terminal_ends_the_command_and_saves_the_session(provider, tmp_path):
     provider.steps = [shell("echo $$ > new; mv new pid; sleep 100")]
     keyboard, terminal = pty.openpty()
@@ -143,7 +149,7 @@ def test_closing_the_terminal_ends_the_command_and_saves_the_session(provider, t
         env=environment(),
         **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
         start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        preexec_fn=take_the_terminal,
     )
     try:
         eventually((tmp_path / "pid").exists)
