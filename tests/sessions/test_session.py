@@ -321,7 +321,8 @@ async def test_only_one_of_two_openers_runs_and_the_other_takes_over(database_ur
 
 async def test_closing_with_grace_lets_the_running_tool_finish(database_url):
     slow, model = Gate("finished"), Script(call("slow"))
-    session = Session(agent_with(model, {"slow": slow}), store=database_url, id="s")
+    agent = agent_with(model, {"slow": slow})
+    session = Session(agent, store=database_url, id="s")
     await session.send("go")
     await slow.arrival()
     await session.send("next")
@@ -334,7 +335,7 @@ async def test_closing_with_grace_lets_the_running_tool_finish(database_url):
     with pytest.raises(SessionStateError, match="closed"):
         await session.send("late")
 
-    async with Session(agent_with(model), store=database_url, id="s", hold_unfinished=True) as reopened:
+    async with Session(agent, store=database_url, id="s", hold_unfinished=True) as reopened:
         status = await reopened.wait_idle()
         assert (status.state, status.held, len(model.requests)) == ("paused", 1, 1)
         await reopened.resume()
