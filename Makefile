@@ -26,13 +26,13 @@ check: .venv/.dev web/node_modules/.installed
 web: web/node_modules/.installed
 	npm --prefix web run build
 
-# The library's tests again, with the newest pydantic-ai-slim laid over the oldest supported one.
+# The core tests again, with the newest pydantic-ai-slim laid over the oldest supported one.
 test-newest: .venv/.dev
 	rm -rf .venv/newest
 	$(INSTALL) --no-warn-conflicts --target .venv/newest "pydantic-ai-slim<3"
 	$(COMPILE) .venv/newest
 	PYTHONPATH=.venv/newest $(BIN)/python -c "import pydantic_ai; print('pydantic-ai-slim', pydantic_ai.__version__)"
-	PYTHONPATH=.venv/newest $(BIN)/pytest -n 2 -q tests/library tests/sessions/test_session.py
+	PYTHONPATH=.venv/newest $(BIN)/pytest -n 2 -q tests/library tests/sessions/test_session.py tests/lasting/test_refusals.py
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks

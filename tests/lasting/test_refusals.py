@@ -110,10 +110,24 @@ async def test_a_server_that_takes_no_tool_messages_goes_on_without_the_turns_th
 
 async def test_a_refusal_that_hides_an_overflow(rig):
     r = await rig(window=4_000)
-    await r.say("first")
-    r.server.objects_to = refusing("first")
+    await r.say("hello")
+    r.server.objects_to = refusing("hello")
     await r.say("word " * 10_000)
     assert len(await r.notices("set_aside")) == len(await r.notices("shortened")) == 1
+
+
+@pytest.mark.parametrize("answered_since", [False, True])
+async def test_a_refused_summary_is_set_aside(rig, answered_since):
+    r = await rig()
+    for word in ("hello ", "more ", "again "):
+        await r.say(word * 100)
+    assert await r.session.compact()
+    if answered_since:
+        await r.say("and more")
+    r.server.objects_to = refusing("hello")
+    await r.say("go on")
+    (notice,) = await r.notices("set_aside")
+    assert "the summary of the earlier conversation" in notice
 
 
 async def test_a_400_with_another_cause_eats_nothing(rig):

@@ -30,6 +30,8 @@ class Search:
     failure: Failure
     usage: RunUsage
     timeout: float
+    summary: Piece | None
+    """The history's own. From pydantic-ai 2.84, the request has it as a user's words, under another key."""
     probes: int = 0
 
     async def run(self) -> list[Piece] | Literal["too large", "its shape"] | None:
@@ -55,7 +57,11 @@ class Search:
                 return group if group[0].kind == "inner" else await self._narrow([], group)
         return await self._narrow([], pieces)
 
+    def in_history(self, piece: Piece) -> Piece:
+        return self.summary if self.summary and piece.text == self.summary.text else piece
+
     def _is_suspect(self, piece: Piece, answered: int) -> bool:
+        piece = self.in_history(piece)
         if self.failure.kind == "unsendable":
             return piece.kind == "file"
         if piece.kind == "said" and piece.message > answered:  # It goes back to the queue, where it can be changed.

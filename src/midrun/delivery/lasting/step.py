@@ -14,6 +14,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from midrun.delivery.lasting.endpoint import is_near
 from midrun.delivery.lasting.failures import Failure, classify, given_up
 from midrun.delivery.lasting.patience import Outage, Patience, span
+from midrun.delivery.lasting.pieces import pieces_of
 from midrun.delivery.lasting.refusals import Search
 from midrun.delivery.lasting.room import Room
 from midrun.model.text import one_line
@@ -83,8 +84,10 @@ class Step:
             raise given_up(failure, f", even after {span(patience)} of trying" if patience else "")
 
     async def _search(self, ctx: RunContext[Any], sent: ModelRequestContext, failure: Failure) -> None:
+        summary = next((piece for piece in pieces_of(ctx.messages) if piece.kind == "summary"), None)
+        search = Search(sent, failure, ctx.usage, self.longest_silence(sent.model), summary)
         try:
-            cause = await Search(sent, failure, ctx.usage, self.longest_silence(sent.model)).run()
+            cause = await search.run()
         except errors.ModelAPIError as error:
             await self.remedy(ctx, sent, classify(error))
             return
@@ -98,6 +101,6 @@ class Step:
             self.room.afresh = True
             return
         said = one_line(failure.words, 200)
-        for piece in cause:
+        for piece in map(search.in_history, cause):
             text = f"[{piece.name} was set aside, because the model's provider refused it]"
             self.room.replace(piece, text, "set_aside", f"Set aside {{}}, which the provider refused: {said}")
