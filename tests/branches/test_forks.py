@@ -15,6 +15,7 @@ from midrun import (
     NotFoundError,
     Session,
     SessionStateError,
+    StoreError,
     Teams,
     compare,
     connect,
@@ -199,6 +200,22 @@ async def test_a_fork_needs_a_begun_parent_and_a_free_id(open_pool):
     assert sum(isinstance(each, SessionStateError) for each in outcomes) == 1
     await session.fork()
     assert (len(await session.forks()), (await session.status()).owed) == (2, 0)
+
+
+async def test_a_fork_that_is_asked_for_again_after_a_crash_leaves_nothing_owed(open_pool, monkeypatch):
+    async def dying(*args):
+        raise StoreError("the connection broke")
+
+    session = (await open_pool(agent_with(Script()))).session("s")
+    await tell(session, "hello")
+    with monkeypatch.context() as patched, pytest.raises(StoreError):
+        patched.setattr("midrun.session.branches.make_fork", dying)
+        await session.fork(id="twin", send="lost")
+    await finished(await session.fork(id="twin", send="kept"))
+    while (status := await session.status()).owed and not status.stuck:
+        await asyncio.sleep(0.05)
+    assert (status.owed, status.stuck) == (0, 0)
+    assert [each.id for each in await session.forks()] == ["twin"]
 
 
 async def test_a_lone_session_runs_its_forks(folder):

@@ -9,7 +9,7 @@ from typing import Any
 
 from midrun.model import validation
 from midrun.model.branches import FileNote
-from midrun.model.errors import DamagedError, FilesError
+from midrun.model.errors import DamagedError, FilesError, SessionStateError
 from midrun.model.header import Header
 from midrun.model.message import QueuedMessage
 from midrun.rules import checkpoints, forks
@@ -37,10 +37,20 @@ def first_message(send: Mapping[str, Any] | None) -> QueuedMessage | None:
 
 
 async def make_fork(store: Store, id: str, made: forks.Order) -> None:
+    """If the id has been taken since the order, that is given up, and this raises `SessionStateError`."""
     copy, source = track_of(made["files"]), track_of(made["source"])
     if copy and source:
         await asyncio.to_thread(source.fill, copy, made["forked"]["base"])
-    await store.transact(id, forks.create, made, first_message(made["send"]))
+    try:
+        await store.transact(id, forks.create, made, first_message(made["send"]))
+    except SessionStateError:
+        await store.transact(made["forked"]["parent"], forks.give_up, id, made)
+        raise
+
+
+async def make_owed_fork(store: Store, id: str, made: forks.Order) -> None:
+    with suppress(SessionStateError):  # Whoever asked got no answer, and has most likely asked again.
+        await make_fork(store, id, made)
 
 
 async def delete_with_files(store: Store, session: str) -> bool | None:

@@ -60,7 +60,7 @@ _BUILT_IN = {
     ),
     checkpoints.RESTORE: Carrier(lambda post, effect: branch_effects.finish_files(post.store, effect.session)),
     forks.KIND: Carrier(
-        lambda post, effect: branch_effects.make_fork(post.store, effect.target, effect.payload),
+        lambda post, effect: branch_effects.make_owed_fork(post.store, effect.target, effect.payload),
         then=lambda tx, effect: forks.announce(tx, effect.target),
     ),
     parking.TIMEOUT: Carrier(then=lambda tx, effect: parking.time_out(tx, effect.target)),

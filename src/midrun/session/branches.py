@@ -204,11 +204,7 @@ class LocalBranches(BranchesAPI):
 
     async def _fork(self, id: str, line: str, point: Point, wanted: forks.Order) -> None:
         made = await self._store.transact(self._id, forks.order, id, line, point, wanted)
-        try:
-            await make_fork(self._store, id, made)
-        except SessionStateError:
-            await self._store.transact(self._id, forks.give_up, id, made)
-            raise
+        await make_fork(self._store, id, made)
         await self._store.transact(self._id, forks.made_here, id, line)
 
     async def forks(self) -> list[Fork]:
