@@ -54,6 +54,7 @@ async def test_it_sends_steers_and_waits(serve):
     http = await serve(model := Script(call("slow"), "Steered.", "Followed."), {"slow": (gate := Gate())}, many=True)
     async with on(http) as use:
         first = await use("send", session="s", text="go", new=True)
+        await next_event(http.target.session("s").events(0), events.Waiting, summary="slow")
         await gate.arrival()
         later, again = [await use("send", session="s", text="then", key="k") for _ in range(2)]
         steer = await use("steer", session="s", text="left")
