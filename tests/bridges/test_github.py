@@ -85,7 +85,7 @@ async def test_a_writers_mention_starts_or_steers_and_one_comment_answers(hub):
 
 async def test_what_was_missed_is_caught_up_once_but_not_what_came_before_the_first_start(hub, database_url):
     model, old = Script(), (await hub.issue("@agent from before"))["number"]
-    await asyncio.sleep(1.05)  # GitHub's times are whole seconds.
+    await asyncio.sleep(1.01 - time.time() % 1)  # GitHub's times are whole seconds. The rest starts early in the next.
     async with served(hub, model, store=database_url) as server:
         await settled(session_of(server, live := await heard(hub, hub.issue("@agent live"))))
     missed = (await hub.issue("@agent missed"))["number"]

@@ -61,7 +61,8 @@ class CatchUp:
 
     async def _read_mentions(self, since: float) -> None:
         async def listed(path: str, **query: str) -> list[Json]:
-            query |= {"since": stamp(since), "sort": "created", "direction": "asc"}
+            # It lists what changed after that second, not in it.
+            query |= {"since": stamp(since - 1), "sort": "created", "direction": "asc"}
             return [item async for item in self._api.listed(f"/repos/{self._repo}/{path}", None, **query)]
 
         async def comments(under: str, parents: list[Json]) -> list[Json]:
