@@ -29,6 +29,7 @@ def test_real_keys_work_and_quitting_loses_nothing(provider, tmp_path):
         screen.shows("queue: 5", "^R resume", "my draft")
         assert len(provider.seen) == 1
         screen.keys("C-r")
+        eventually(lambda: "ticket" in provider.seen[-1][-1])
         screen.shows("▶ follow-up via jira", "○ idle")
     assert provider.seen[-1] == [
         "go",
