@@ -110,8 +110,8 @@ async def test_a_server_that_takes_no_tool_messages_goes_on_without_the_turns_th
 
 async def test_a_refusal_that_hides_an_overflow(rig):
     r = await rig(window=4_000)
-    await r.say("hello")
-    r.server.objects_to = refusing("hello")
+    await r.say("first")
+    r.server.objects_to = refusing("first")
     await r.say("word " * 10_000)
     assert len(await r.notices("set_aside")) == len(await r.notices("shortened")) == 1
 

@@ -179,7 +179,8 @@ class Lasting(AbstractCapability[Any]):
         first, self._dropped = dropping.stand_in(old, tokens, summary), True
         part = dropping.compaction_in([first])
         assert part
-        return CompactionResult(messages=[first, *messages[start:]], part=part, handler="midrun", usage=usage)
+        step.compacted = [first, *messages[start:]]
+        return CompactionResult(messages=list(step.compacted), part=part, handler="midrun", usage=usage)
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai import exceptions as errors
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
 
 from midrun.delivery.lasting.endpoint import is_near
@@ -37,6 +37,8 @@ class Step:
         """How long the next try must wait, and why."""
         self.summaries: dict[int, str | None] = {}
         """By how many messages each stands for. A later try need not pay for one again."""
+        self.compacted: list[ModelMessage] = []
+        """The latest compaction's result, which the history gets only with a response."""
         self._outage = outage
         self._searches = 0
         self._was_filtered = False
@@ -84,7 +86,7 @@ class Step:
             raise given_up(failure, f", even after {span(patience)} of trying" if patience else "")
 
     async def _search(self, ctx: RunContext[Any], sent: ModelRequestContext, failure: Failure) -> None:
-        summary = next((piece for piece in pieces_of(ctx.messages) if piece.kind == "summary"), None)
+        summary = next((piece for piece in pieces_of(self.compacted or ctx.messages) if piece.kind == "summary"), None)
         search = Search(sent, failure, ctx.usage, self.longest_silence(sent.model), summary)
         try:
             cause = await search.run()
