@@ -51,6 +51,17 @@ def test_what_waits_outlives_a_kill_and_a_restart_and_is_acted_on_once(database_
     assert (tmp_path / "shipped").read_text() == f"prod {second.process.pid}\nprod {third.process.pid}\n"
 
 
+def test_export_finds_the_server_here_and_the_store_of_a_folder_above(sqlite_url, tmp_path):
+    (below := tmp_path / "src").mkdir()
+    for store in (["--store", sqlite_url], []):
+        with server(tmp_path, *AGENT, *store) as running:
+            park(running.url, "a", "ship")
+            assert "**Call** `ship" in midrun("export", "--session", "a", cwd=tmp_path).stdout
+            assert "no session has the id 'b'" in midrun("export", "--session", "b", cwd=tmp_path).stderr
+    assert "**Call** `ship" in midrun("export", cwd=below).stdout
+    assert "**Call** `ship" in midrun("export", "--store", sqlite_url, cwd=below).stdout
+
+
 def test_the_commands_never_guess_and_a_front_server_claims_no_session(sqlite_url, tmp_path):
     def command(*args, code=0):
         done = midrun(*args, "--url", front.url, cwd=tmp_path, MIDRUN_TOKEN="t")

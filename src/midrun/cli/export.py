@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from midrun.cli import live, options, storage
+from midrun.cli import here, options
 from midrun.model.errors import NotFoundError
 from midrun.views.export import markdown, save
 
@@ -19,21 +19,16 @@ def export(
         str | None,
         Option("--session", metavar="ID", autocompletion=options.saved_sessions, help="By default the latest."),
     ] = None,
-    store: options.Store = None,
-    url: Annotated[
-        str | None, Option("--url", envvar="MIDRUN_URL", metavar="URL", help="Ask this server instead of the store.")
-    ] = None,
+    url: options.LiveUrl = None,
+    store: options.LiveStore = None,
 ) -> None:
     """Write a conversation as Markdown."""
 
     async def read() -> str:
-        if url and not store:
-            async with live.find(url, None, session) as found:
-                return await markdown(found.session())
-        async with storage.existing_store(store) as sessions:
-            for id in [session] if session else [status.id for status in await sessions.sessions(1)]:
-                return await markdown(sessions.session(id))
-        raise NotFoundError("there are no saved sessions here")
+        async with here.find(url, store, session, live_first=False) as found:
+            if not (statuses := await found.statuses()):
+                raise NotFoundError("there is no session here")
+            return await markdown(found.sessions.session(statuses[0].id))
 
     if file:
         save(asyncio.run(read()), file)
