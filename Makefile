@@ -12,8 +12,9 @@ install: .venv/.cli
 demo: .venv/.cli
 	$(BIN)/midrun demo
 
+# Three workers keep two cores busy, since many tests wait on a lease or a process.
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -q -rs
+	$(BIN)/pytest -n 3 --dist worksteal -q -rs
 
 check: .venv/.dev web/node_modules/.installed
 	$(BIN)/ruff check .
