@@ -13,7 +13,7 @@ from midrun.session import destinations
 from midrun.session.pool import destinations_of
 from midrun.views.http.server import serving
 from tests.bridges.support import Inbox, settled, until
-from tests.support.commands import midrun
+from tests.cli.warm import midrun
 from tests.support.scripted import Gate, Script, agent_with, call
 
 HERE, THERE = {"to": "desk", "ticket": 1}, {"to": "desk", "ticket": 2}

@@ -10,9 +10,10 @@ from midrun import InvalidMessageError, NotFoundError, SessionPool, connect, cre
 from midrun.cli.schedule import _seconds
 from midrun.model.events import MonitorChanged
 from midrun.views.http.server import serving
+from tests.cli.warm import midrun
 from tests.clocks.helpers import gone
 from tests.processes import workers
-from tests.support.commands import eventually, midrun
+from tests.support.commands import eventually
 from tests.support.scripted import Script, agent_with, next_event, user_texts
 
 

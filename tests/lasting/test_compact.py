@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from midrun import Session, SessionStateError, create_deep_agent, events
+from tests.cli.warm import midrun
 from tests.contract.conftest import open_session, stack  # noqa: F401
-from tests.support.commands import midrun
 from tests.support.providers import Failing
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, user_texts
 

@@ -9,10 +9,10 @@ TOKEN = "t0ken"
 
 
 @contextmanager
-def worker(store, cwd, *options, **env):
+def worker(store, cwd, *options, start=Running, **env):
     """A starting `midrun serve`. Call `connect` on it to wait until it serves."""
     arguments = ["--agent", "tests.processes.agents:agent", "--store", store, "--port", "0", *options]
-    with Running("serve", *arguments, cwd=cwd, MIDRUN_TOKEN=TOKEN, **env) as running:
+    with start("serve", *arguments, cwd=cwd, MIDRUN_TOKEN=TOKEN, **env) as running:
         yield running
 
 

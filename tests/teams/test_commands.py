@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support.commands import Running, midrun
+from tests.cli.warm import Running, midrun
 
 AGENT = ["--agent", "tests.teams.shipper:agent"]
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 import midrun
-from tests.support.commands import Running
+from tests.cli.warm import Running
 from tests.support.providers import OpenAIChat, ProviderServer
 from tests.support.scripted import user_texts
 
