@@ -17,8 +17,8 @@ from pathlib import Path
 
 TASK = "Use the read_file tool to read notes.txt, and tell me the door code."
 STEER = "Also say the word pelican in your answer."
-FEWER_TOOLS = "[tools]\nteams = false\nmonitors = false\nschedules = false\nforks = false\n"
-"""They double the prompt, which a CPU reads slowly."""
+FEWER_TOOLS = "[tools]\nteams = false\nmonitors = false\nschedules = false\nforks = false\nquestions = false\n"
+"""They double the prompt, which a CPU reads slowly, and no one is there to answer a question."""
 
 
 def run(midrun: str, url: str, task: str, home: Path) -> dict[str, bool]:

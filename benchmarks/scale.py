@@ -38,7 +38,10 @@ async def _copy(db: asyncpg.Connection, name: str, count: int) -> None:
     line = await db.fetchval("SELECT line FROM midrun.session WHERE id = $1", name)
     own = "'id', copy.id, 'line', copy.line, 'header_json', replace(header_json, $2, copy.line)"
     await db.execute("SET session_replication_role = replica")  # The count's trigger is not made for so large a commit.
-    await db.execute("UPDATE midrun.session_count SET number = number + $1 WHERE shard = 0", count)
+    parked = 0 if name == "idle" else count
+    await db.execute(
+        "UPDATE midrun.session_count SET total = total + $1, parked = parked + $2 WHERE shard = 0", count, parked
+    )
     for table, key in _TABLES.items():
         changes = {"id": own, "session": "'session', copy.id", "line": "'line', copy.line"}[key]
         await db.execute(_COPY.format(table=table, key=key, changes=changes), name, line, count)

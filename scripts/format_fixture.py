@@ -55,6 +55,7 @@ async def fill_outbox(url: str) -> None:
 
 
 def main(target: Path) -> None:
+    target.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(fill(f"sqlite:///{folder}/store.db"))
         db = sqlite3.connect(f"{folder}/store.db")

@@ -3,9 +3,10 @@
 import asyncio
 import threading
 
-from midrun import SessionPool
+from midrun import SessionPool, events
 from midrun.adapters.pydantic_ai.sync_tools import THREADS_A_SHARE
-from tests.support.scripted import Gate, Script, agent_with, answer, call, user_texts
+from midrun.runtime import pacing
+from tests.support.scripted import Gate, Script, agent_with, answer, call, next_event, user_texts
 
 
 async def test_two_sessions_that_always_have_another_message_do_not_starve_a_third(store_url):
@@ -54,3 +55,29 @@ async def test_one_responses_slow_sync_calls_keep_no_other_session_waiting():
         finally:
             release.set()
         await pool.session("m").wait_idle()
+
+
+async def test_only_an_owner_with_many_sessions_at_work_gives_way_while_the_worker_is_busy(monkeypatch):
+    async def is_busy_until_released():
+        probing.set()
+        await released.wait()
+        return False
+
+    probing, released, slow = asyncio.Event(), asyncio.Event(), Gate("done")
+    monkeypatch.setattr(pacing, "_is_loop_busy", is_busy_until_released)
+    model = Script(then=lambda messages: slow if user_texts(messages)[-1] == "slow" else "done")
+    async with SessionPool(agent_with(model), concurrency=30) as pool:
+        for number in range(pacing.FEW_SESSIONS):
+            await pool.session(f"m{number}", owner="mallory").send("slow")
+            await next_event(pool.session(f"m{number}").events(0), events.Waiting, on="model")
+        one_more = pool.session("one-more", owner="mallory")
+        sent = await one_more.send("quick")
+        await probing.wait()
+        assert (await answer(pool.session("a", owner="alice"))).outcome == "answered"
+        await one_more.send("sent while it gave way", mode="steer")
+        assert (await one_more.queue.get(sent.id)).state == "claimed"
+        released.set()
+        assert (await one_more.wait_answer(sent.id)).outcome == "answered"
+        slow.open()
+    assert any("sent while it gave way" in str(request) and "quick" in str(request) for request in model.requests)
+    assert sum("quick" in str(request) for request in model.requests) == 1

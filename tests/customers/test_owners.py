@@ -85,6 +85,21 @@ async def test_each_cap_counts_all_of_an_owners_sessions_and_no_one_elses(store_
         assert {each.id for each in await pool.sessions(owner="alice")} == {"a", "b"}
 
 
+async def test_a_burst_of_requests_cannot_pass_a_cap(store_url):
+    async def accepted(requests):
+        results = await asyncio.gather(*requests, return_exceptions=True)
+        assert all(isinstance(each, LimitError) for each in results if isinstance(each, Exception))
+        return sum(not isinstance(each, Exception) for each in results)
+
+    limits = OwnerLimits(sessions=3, schedules=4, monitors=2)
+    async with SessionPool(agent_with(Script(then="done")), store=store_url, owner_limits=limits) as pool:
+        assert await accepted(pool.session(f"a{n}", owner="alice").send("go") for n in range(20)) == 3
+        await answer(bobs := pool.session("b", owner="bob"))
+        assert await accepted(bobs.schedule(f"tick {n}", after=3600) for n in range(20)) == 4
+        assert await accepted(bobs.start_monitor("sleep 60", label=f"m{n}") for n in range(8)) == 2
+        assert await accepted(bobs.fork(files=False) for _ in range(8)) == 2
+
+
 async def test_a_session_with_no_owner_has_a_cap_on_schedules_too():
     async with Session(agent_with(Script())) as session:
         for _ in range(100):

@@ -1,6 +1,7 @@
 """What an operator sees of many sessions."""
 
 import time
+from collections import Counter
 from dataclasses import asdict
 
 import pytest
@@ -52,6 +53,9 @@ async def test_each_session_is_listed_under_its_own_state_with_the_cause(store_u
     for suffix, *bound in [("count",), ("bucket", "1800.0")]:
         waits = (f"midrun_message_wait_seconds_{suffix}", *bound, "follow_up")
         assert after[waits] - before[waits] == 3
+    await pool.session("parked").stop(), await pool.delete("failed"), await pool.session("held").resume()
+    counted, listed = (await pool.census()).sessions, Counter(each.condition for each in await pool.sessions())
+    assert +Counter(counted) == listed and listed["failed"] == listed["parked"] == 0
 
 
 async def post_to_no_one(tx):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -175,9 +175,11 @@ class SessionContext:
         """`transact` for a rule that gives messages. They come with their attachments, unless it is without those."""
         return await self.queue._give(rule, *args)
 
-    async def check_room(self, thing: str) -> None:
-        """Raise `LimitError` unless its owner may have another."""
-        await self.store.check_room((await self.read(read_header)).owner, thing)
+    @asynccontextmanager
+    async def room_for(self, thing: str) -> AsyncIterator[None]:
+        """Raise `LimitError` unless its owner may have another, which is to be added inside."""
+        async with self.store.room_for((await self.read(read_header)).owner, thing):
+            yield
 
     async def transact_creating(self, title: str, rule: Rule[T], *args: Any) -> T:
         """`transact` for a rule that, like a first message, creates the session if there is none."""

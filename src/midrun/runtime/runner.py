@@ -46,12 +46,15 @@ class Runner:
         lease: Lease,
         answer_timeout: float | None,
         histories: HistoryCache,
+        pace: Callable[[str | None], Awaitable[None]],
     ) -> None:
         self._load = load
         self._queue = queue
         self._lease = lease
         self._answer_timeout = answer_timeout
         self._histories = histories
+        self._pace = pace
+        """Is awaited before each model request, with the session's owner."""
         self._visiting = False
         self._hand_over_by: float | None = None
         self._turn: Turn | None = None
@@ -112,6 +115,7 @@ class Runner:
         with lease.store.watch(lease.session) as watch:
             turn = self._turn = Turn(lease, self._queue, transcript, begun, self._answer_timeout, watch)
             turn.handing_over = self._hand_over_by is not None
+            turn.checks.append(lambda ctx: self._pace(begun.header.owner))
             try:
                 ending = await self._attend(turn)
                 note_ending(ending)

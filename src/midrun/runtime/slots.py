@@ -35,6 +35,9 @@ class Slots:
         self._owners[session] = owner
         return True
 
+    def held_by(self, owner: str) -> int:
+        return sum(each == owner and id not in self._waits for id, each in self._owners.copy().items())
+
     def lend(self, session: str, change: int) -> None:
         """Count the start (1) or the end (-1) of a wait."""
         self._waits[session] += change

@@ -18,6 +18,7 @@ from midrun.kernel.store.base import Store, Unattended, logger
 from midrun.kernel.store.transaction import Transaction
 from midrun.runtime.carriers import Carrier, Post
 from midrun.runtime.history_cache import HistoryCache
+from midrun.runtime.pacing import FEW_SESSIONS, Pacer
 from midrun.runtime.poller import Poller
 from midrun.runtime.setup import Setup
 from midrun.runtime.slots import Slots
@@ -60,6 +61,7 @@ class Worker:
         self._max_pending = max_pending
         self._answer_timeout = answer_timeout
         self._slots = Slots(concurrency)
+        self._pacer = Pacer()
         self._door = asyncio.Semaphore(_TAKEN_AT_ONCE)
         self._runners: set[Runner] = set()
         self._poller: Poller | None = None
@@ -128,7 +130,11 @@ class Worker:
         from midrun.runtime.runner import Runner  # Here, since it loads pydantic-ai.
 
         queue = MessageQueue(self._max_pending, store=self._store, session=lease.session)
-        return Runner(self._load, queue, lease, self._answer_timeout, histories)
+        return Runner(self._load, queue, lease, self._answer_timeout, histories, self._pace)
+
+    async def _pace(self, owner: str | None) -> None:
+        if owner is not None and self._slots.held_by(owner) > FEW_SESSIONS:
+            await self._pacer.wait(owner)
 
     def _admits(self, tx: Transaction) -> bool:
         return self.may_run(tx) and self._slots.take(tx.session, tx.header.owner)

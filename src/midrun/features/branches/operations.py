@@ -92,10 +92,11 @@ async def fork(
         files: Give it its own copy of the workspace. Without one it works in the agent's own folder.
     """
     await session.home.ready()
-    await session.check_room("session")
-    return SessionId(
-        await forking.fork(session.store, session.id, checkpoint, id, send, model=model, files=files, metadata=metadata)
-    )
+    async with session.room_for("session"):
+        made = await forking.fork(
+            session.store, session.id, checkpoint, id, send, model=model, files=files, metadata=metadata
+        )
+    return SessionId(made)
 
 
 @over_http(fork)

@@ -42,8 +42,8 @@ async def start_monitor(
         await rules.check_room(tx)
         return await rules.add(tx, monitor)
 
-    await session.check_room(rules.KIND)
-    return await session.transact_creating(monitor.command, start)
+    async with session.room_for(rules.KIND):
+        return await session.transact_creating(monitor.command, start)
 
 
 @over_http(start_monitor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, Unpack
 
 from midrun.api.context import SessionContext
@@ -21,9 +22,8 @@ async def schedule(session: SessionContext, text: str, **timing: Unpack[Timing])
     if (reply_to := timing.get("reply_to")) is not None:
         timing["reply_to"] = await session.home.destinations.checked(reply_to)
     schedule = new_schedule(text, **timing)
-    if not await session.read(rules.is_known, schedule):
-        await session.check_room(rules.KIND)
-    return await session.transact_creating(text, rules.add_if_room, schedule)
+    async with nullcontext() if await session.read(rules.is_known, schedule) else session.room_for(rules.KIND):
+        return await session.transact_creating(text, rules.add_if_room, schedule)
 
 
 @over_http(schedule)

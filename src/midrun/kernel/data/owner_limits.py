@@ -9,7 +9,8 @@ from dataclasses import dataclass
 class OwnerLimits:
     """How many of each thing one owner may have, in all of their sessions. `None` lifts a cap.
 
-    Each is counted just before one is added, so requests that race can pass it by their own number.
+    Each process counts for itself, so requests to several at the same moment can pass a cap by one for each process.
+    So can an agent's own tools, by one call for each of the owner's running sessions.
     """
 
     sessions: int | None = 10_000

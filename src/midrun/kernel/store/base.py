@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from midrun.kernel.data.errors import LimitError
 from midrun.kernel.data.header import Header
@@ -86,6 +87,7 @@ class Store(ABC):
         self.latest_events: dict[str, Any] = {}
         """By session, the last read of its events, which its listeners in this process share."""
         self._watches: dict[str, tuple[Watch, ...]] = {}
+        self._additions = WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str, str], asyncio.Lock]()
         _STORES.add(self)
 
     @abstractmethod
@@ -134,6 +136,16 @@ class Store(ABC):
             return
         if await self.count_owned(owner, None if thing == "session" else thing) + more > limit:
             raise LimitError(f"{owner!r} may have {limit:,} {thing}s at most: remove one first")
+
+    @asynccontextmanager
+    async def room_for(self, owner: str | None, thing: str) -> AsyncIterator[None]:
+        """`check_room` for one that is added inside. An owner's additions take turns, so no burst passes the cap."""
+        if owner is None:
+            yield
+            return
+        async with self._additions.setdefault((asyncio.get_running_loop(), owner, thing), asyncio.Lock()):
+            await self.check_room(owner, thing)
+            yield
 
     async def scrub(self) -> None:  # noqa: B027
         """Leave nothing of what has been deleted in the store's files, as far as that is in midrun's hands."""

@@ -39,8 +39,9 @@ class OwnersStore:
         try:
             return await self._store.transact(session, self._as_owner, self._refusal is None, rule, *args)
         except _WouldCreateError:
-            await self._store.check_room(self._owner, "session")
-        return await self._store.transact(session, self._as_owner, True, rule, *args)
+            pass
+        async with self._store.room_for(self._owner, "session"):
+            return await self._store.transact(session, self._as_owner, True, rule, *args)
 
     def transact_sync(self, session: str, rule: Rule[T], *args: Any) -> T:
         if session != self._session:

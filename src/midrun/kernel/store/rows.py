@@ -63,7 +63,7 @@ def listed(session: str, updated: float, encoded: str, condition: Condition) -> 
 
 
 def census(rows: Iterable[Sequence[Any]]) -> dict[str, int]:
-    """From the query of that name. The idle sessions are too many to count, so they are the rest of `all`."""
+    """From the query of that name. The idle sessions are the rest of `all`."""
     counts = {condition: int(number) for condition, number in rows}
     everything = counts.pop("all")
     return counts | {"idle": everything - sum(counts.values()) + counts["stuck"]}

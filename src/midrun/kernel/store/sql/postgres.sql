@@ -68,8 +68,10 @@ ORDER BY updated DESC, id DESC LIMIT $1;
 -- name: census
 SELECT CASE WHEN state = 'running' AND NOT coalesce(lease_ends > clock_timestamp(), false) THEN 'queued' ELSE state END AS condition,
     count(*)
-FROM midrun.session WHERE state NOT IN ('idle', 'empty') GROUP BY condition
-UNION ALL SELECT 'all', sum(number)::bigint FROM midrun.session_count
+FROM midrun.session WHERE state IN ('queued', 'running') GROUP BY condition
+UNION ALL SELECT name, sum(number)::bigint FROM midrun.session_count, LATERAL (
+    VALUES ('all', total), ('parked', parked), ('paused', paused), ('failed', failed), ('held', held)
+) AS counts (name, number) GROUP BY name
 UNION ALL SELECT 'stuck', count(DISTINCT session) FROM midrun.effect WHERE stuck;
 
 -- name: look

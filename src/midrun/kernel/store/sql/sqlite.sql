@@ -10,9 +10,11 @@ WHERE $2 IS NULL OR $2 = condition OR ($2 = 'stuck' AND id IN (SELECT session FR
 ORDER BY updated DESC, id DESC LIMIT $1;
 
 -- name: census
+-- SQLite uses a partial index only where its condition is spelled out.
 SELECT CASE WHEN state = 'running' AND NOT alive(owner) THEN 'queued' ELSE state END AS condition, count(*)
-FROM session WHERE state NOT IN ('idle', 'empty') GROUP BY condition
-UNION ALL SELECT 'all', number FROM session_count
+FROM session WHERE state NOT IN ('idle', 'empty') AND state IN ('queued', 'running') GROUP BY condition
+UNION ALL SELECT state, number FROM session_count WHERE state IN ('parked', 'paused', 'failed', 'held')
+UNION ALL SELECT 'all', coalesce(sum(number), 0) FROM session_count WHERE state <> 'empty'
 UNION ALL SELECT 'stuck', count(DISTINCT session) FROM effect WHERE stuck;
 
 -- name: with_work

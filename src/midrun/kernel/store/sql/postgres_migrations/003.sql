@@ -21,20 +21,36 @@ CREATE INDEX message_by_age ON midrun.message (updated) WHERE settled IS NOT NUL
 CREATE INDEX entry_by_age ON midrun.entry (updated) WHERE log IN ('events', 'turns');
 CREATE INDEX effect_by_age ON midrun.effect (updated) WHERE state <> 'pending';
 
--- The count is the sum of these rows. A transaction locks one of them, as its last act, so it makes no one wait long.
-CREATE TABLE midrun.session_count (shard integer PRIMARY KEY, number bigint NOT NULL);
-INSERT INTO midrun.session_count SELECT 0, count(*) FROM midrun.session WHERE state <> 'empty';
+-- A count is the sum of its column. A transaction locks one row, as its last act, so it makes no one wait long.
+-- A turn that just runs and ends changes none: the sessions at work are few, and are counted when asked for.
+CREATE TABLE midrun.session_count (
+    shard integer PRIMARY KEY,
+    total bigint NOT NULL, parked bigint NOT NULL, paused bigint NOT NULL, failed bigint NOT NULL, held bigint NOT NULL
+);
+INSERT INTO midrun.session_count
+SELECT 0, count(*), count(*) FILTER (WHERE state = 'parked'), count(*) FILTER (WHERE state = 'paused'),
+    count(*) FILTER (WHERE state = 'failed'), count(*) FILTER (WHERE state = 'held')
+FROM midrun.session WHERE state <> 'empty';
 CREATE FUNCTION midrun.count_session() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    was text := coalesce(old.state, 'empty');
+    became text := coalesce(new.state, 'empty');
 BEGIN
-    INSERT INTO midrun.session_count AS stored
-    VALUES (pg_backend_pid() % 64, coalesce(new.state <> 'empty', false)::int - coalesce(old.state <> 'empty', false)::int)
-    ON CONFLICT (shard) DO UPDATE SET number = stored.number + excluded.number;
+    INSERT INTO midrun.session_count AS stored VALUES (
+        pg_backend_pid() % 64, (became <> 'empty')::int - (was <> 'empty')::int,
+        (became = 'parked')::int - (was = 'parked')::int, (became = 'paused')::int - (was = 'paused')::int,
+        (became = 'failed')::int - (was = 'failed')::int, (became = 'held')::int - (was = 'held')::int
+    ) ON CONFLICT (shard) DO UPDATE
+    SET total = stored.total + excluded.total,
+        parked = stored.parked + excluded.parked, paused = stored.paused + excluded.paused,
+        failed = stored.failed + excluded.failed, held = stored.held + excluded.held;
     RETURN NULL;
 END $$;
 CREATE CONSTRAINT TRIGGER session_added_or_removed AFTER INSERT OR DELETE ON midrun.session
 INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION midrun.count_session();
-CREATE CONSTRAINT TRIGGER session_begun AFTER UPDATE ON midrun.session INITIALLY DEFERRED FOR EACH ROW
-WHEN ((old.state = 'empty') <> (new.state = 'empty')) EXECUTE FUNCTION midrun.count_session();
+CREATE CONSTRAINT TRIGGER session_changed AFTER UPDATE ON midrun.session INITIALLY DEFERRED FOR EACH ROW
+WHEN (old.state <> new.state AND NOT ARRAY[old.state, new.state] <@ ARRAY['idle', 'queued', 'running'])
+EXECUTE FUNCTION midrun.count_session();
 
 -- A reader of format 2 would call a new header damaged. With no column of that name, it reports the store instead.
 ALTER TABLE midrun.session RENAME COLUMN header TO header_json;

@@ -41,16 +41,17 @@ CREATE INDEX message_by_age ON message (updated) WHERE settled IS NOT NULL;
 CREATE INDEX entry_by_age ON entry (updated) WHERE log IN ('events', 'turns');
 CREATE INDEX effect_by_age ON effect (updated) WHERE state <> 'pending';
 
-CREATE TABLE session_count (number INTEGER NOT NULL);
-INSERT INTO session_count SELECT count(*) FROM session WHERE state <> 'empty';
-CREATE TRIGGER session_added AFTER INSERT ON session WHEN new.state <> 'empty' BEGIN
-    UPDATE session_count SET number = number + 1;
+CREATE TABLE session_count (state TEXT PRIMARY KEY, number INTEGER NOT NULL);
+INSERT INTO session_count SELECT state, count(*) FROM session GROUP BY state;
+CREATE TRIGGER session_added AFTER INSERT ON session BEGIN
+    INSERT INTO session_count VALUES (new.state, 1) ON CONFLICT (state) DO UPDATE SET number = number + 1;
 END;
-CREATE TRIGGER session_begun AFTER UPDATE ON session WHEN (old.state = 'empty') <> (new.state = 'empty') BEGIN
-    UPDATE session_count SET number = number + CASE WHEN old.state = 'empty' THEN 1 ELSE -1 END;
+CREATE TRIGGER session_changed AFTER UPDATE ON session WHEN old.state <> new.state BEGIN
+    INSERT INTO session_count VALUES (old.state, -1), (new.state, 1)
+    ON CONFLICT (state) DO UPDATE SET number = number + excluded.number;
 END;
-CREATE TRIGGER session_removed AFTER DELETE ON session WHEN old.state <> 'empty' BEGIN
-    UPDATE session_count SET number = number - 1;
+CREATE TRIGGER session_removed AFTER DELETE ON session BEGIN
+    UPDATE session_count SET number = number - 1 WHERE state = old.state;
 END;
 
 -- A reader of format 2 would call a new header damaged. With no column of that name, it reports the store instead.
