@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import midrun
-from midrun.apps.cli.main import _COMMANDS
+from midrun.apps.cli.main import COMMANDS
 from midrun.apps.server.app import all_routes
 from tests.support.commands import ROOT, Running
 
@@ -61,7 +61,7 @@ def test_every_command_line_parses_and_every_option_is_documented():
     lines = [match[1] for line in lines if (match := re.search(r"(?:^|\| |=\S+ )midrun\b ?(.*)", line))]
     assert len(lines) > 15
     parsers = {}
-    for name in _COMMANDS:
+    for name in COMMANDS:
         app = typer.Typer(add_completion=False)
         app.command(name)(getattr(import_module(f"midrun.apps.cli.{name}"), name))
         parsers[name] = typer.main.get_command(app)

@@ -16,7 +16,7 @@ from midrun.kernel.data.version import __version__
 
 COMPLETING = "_MIDRUN_COMPLETE"
 """Set by the shell when it wants completions."""
-_COMMANDS = (
+COMMANDS = (
     *("tui", "run", "web", "demo", "serve", "attach", "acp", "mcp"),
     *("send", "aside", "queue", "status", "watch", "approve", "reply", "stop", "resume", "retry"),
     *("sessions", "export", "compact", "rewind", "fork", "diff", "merge"),
@@ -84,7 +84,7 @@ def dispatch(args: list[str]) -> None:
     )
     app.callback(help=_HELP, epilog="midrun --version prints the version.")(lambda: None)
     with uncollected():
-        for name in args[:1] if args[0] in _COMMANDS else _COMMANDS:
+        for name in args[:1] if args[0] in COMMANDS else COMMANDS:
             app.command(name)(getattr(import_module(f"midrun.apps.cli.{name}"), name))
         command = typer.main.get_command(app)
     command(args, prog_name="midrun")

@@ -33,7 +33,9 @@ def schedule(
     max_fires: Annotated[int | None, Option(metavar="N", help="Stop repeating after this many.")] = None,
     timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
     steer: Annotated[bool, Option("--steer", help="Steer a running turn instead of following it.")] = False,
-    key: Annotated[str | None, Option(metavar="TEXT", help="Adding it again with this key changes nothing.")] = None,
+    key: Annotated[
+        str | None, Option(metavar="TEXT", help="Adding one with a key that is in use replaces that schedule.")
+    ] = None,
     url: options.LiveUrl = None,
     store: options.LiveStore = None,
     session: here.Session = None,
