@@ -137,9 +137,10 @@ class _Interrupting(AbstractCapability):
     """Those calls do not run, and their results say so. Rule 3 of `allowed.py` says what follows."""
 
     calls: frozenset
+    inside: type | None
 
     def get_ordering(self):
-        return CapabilityOrdering(position="outermost")
+        return CapabilityOrdering(wrapped_by=[self.inside]) if self.inside else CapabilityOrdering(position="outermost")
 
     async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
         if call.tool_call_id not in self.calls:
@@ -218,7 +219,7 @@ def bare(specimen, interrupted=frozenset(), steer_step=None, second_turn=None):
             await run(STEER, second_turn, result.all_messages())
 
     seen = Seen(Outside(reach))
-    agent = specimen.make(seen.outside, [_Interrupting(interrupted)] if interrupted else [])
+    agent = specimen.make(seen.outside, [_Interrupting(interrupted, specimen.counted_by)] if interrupted else [])
     return _on_a_virtual_clock(seen, converse())
 
 

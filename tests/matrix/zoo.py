@@ -65,6 +65,8 @@ class Specimen:
     """Part of the error, if the agent is meant to fail."""
     forgets: str | None = None
     """State that a capability keeps in memory for one run, where no session can save it."""
+    counted_by: type | None = None
+    """A capability that limits calls. One that was interrupted may have had its effects, so it counts there."""
 
     def make(self, outside, capabilities):
         """`capabilities` are given to its subagents too."""
@@ -593,7 +595,15 @@ def planning(outside):
     return _paying(outside, plan, call("pay"), call("read_plan"), "Answer #.", capabilities=[Planning()])
 
 
-@specimen(forgets="how many calls were made")
+@specimen(counted_by=ToolBudgets)
+def tool_budgets_with_an_approval_and_repeats(outside):
+    tools = [outside.tool("pay", requires_approval=True), outside.tool("look", annotations=READ_ONLY)]
+    script = [call("look", n=0), call("pay", n=0)], [call("look", n=0), call("look", n=1)], call("look", n=2)
+    budgets = ToolBudgets(per_tool={"pay": 1}, total=3, refuse_repeats={"look"})
+    return {"model": outside.model(*script, call("pay", n=1), "Answer #."), "tools": tools, "capabilities": [budgets]}
+
+
+@specimen(counted_by=ToolBudgets)
 def tool_budgets(outside):
     return _paying(outside, *_payments(2), "Answer #.", capabilities=[ToolBudgets(per_tool={"pay": 1})])
 

@@ -15,7 +15,7 @@ from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.messages import ModelMessage
 from pydantic_ai.usage import RunUsage
 
-from midrun.adapters.pydantic_ai import durable
+from midrun.adapters.pydantic_ai import budgets, durable
 from midrun.adapters.pydantic_ai.capability import MessageQueueCapability
 from midrun.adapters.pydantic_ai.delivery import NOT_PASSED_ON, Deliverer, is_pause
 from midrun.adapters.pydantic_ai.feed import Feed, content_of
@@ -134,6 +134,7 @@ class Runs:
         self._task: Content | None = None
         """The prompt of the turn that is under way."""
         self._step = 0
+        self._budgets = budgets.KeptBudgets()
         self._capabilities = self._options.pop("capabilities", None) or ()
         timeout = self._options.get("timeout")
         self._deadline = None if timeout is None else time.monotonic() + timeout
@@ -146,9 +147,11 @@ class Runs:
             delivery = Deliverer(feed, opening, driven=True, note=note)
             given, added = content_of(opening) if opening else prompt, list[AbstractCapability[Any]]([delivery])
             if not (self._task and opening and opening.messages[0].priority == "steering"):
-                self._task = given
+                self._task, self._budgets = given, budgets.KeptBudgets()
             elif not feed.saves:  # A session sees to this itself, so that it outlasts a restart.
                 added.append(_CarryingOn(self._task, self._step))
+            if budgets.are_possible() and not feed.saves:
+                added.append(self._budgets)
             if self._deadline is not None:
                 self._options["timeout"] = max(self._deadline - time.monotonic(), 1e-6)
             try:

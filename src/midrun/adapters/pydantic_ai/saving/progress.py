@@ -48,6 +48,8 @@ class Progress:
 
     tasks: dict[str, str] = field(default_factory=dict)
     """The open items of the agent's task list, by id."""
+    budgeted_calls: list[dict[str, Any]] = field(default_factory=list)
+    """The calls that count towards one of the harness's `ToolBudgets`."""
 
     def move_on(self, next: Next) -> None:
         """Leave the last response behind."""

@@ -37,6 +37,7 @@ from pydantic_ai.result import FinalResult
 from pydantic_graph import End
 
 from midrun.adapters.pydantic_ai import deferred, task_list
+from midrun.adapters.pydantic_ai.budgets import SpentBudgets
 from midrun.adapters.pydantic_ai.calls import Call, Timed, running_call
 from midrun.adapters.pydantic_ai.deferred import Deferral
 from midrun.adapters.pydantic_ai.injection import ids_of
@@ -88,6 +89,7 @@ class SavedRun(AbstractCapability[Any], ABC):
         self._marking = asyncio.Lock()
         self._marked: set[str] = set()
         self._background = delegation.Background(progress)
+        self._budgets = SpentBudgets(list(progress.budgeted_calls))
         self._requests = 0
 
     @classmethod
@@ -159,6 +161,7 @@ class SavedRun(AbstractCapability[Any], ABC):
             self.progress.move_on("again")
 
     def _read_progress(self) -> None:
+        self.progress.budgeted_calls = [dict(each) for each in self._budgets.calls]
         if self._graph:
             graph.read_counts(self._graph, self.progress)
             self.progress.enqueued = enqueued.dump(self._graph.state.pending_messages, self._owner.has_claimed)
@@ -240,9 +243,11 @@ class SavedRun(AbstractCapability[Any], ABC):
                 graph.carry_on(run, task, self.progress.step)
             else:
                 self.progress.prompt_ids = ids_of(UserPromptPart(node.user_prompt)) if node.user_prompt else []
-                self.progress.step = 0
+                self.progress.step, self._budgets.calls = 0, []
         else:
             first = await self._resume(ctx, run, node, saved)
+        self._budgets.forget([made["id"] for made in self.progress.background.values()])
+        await self._budgets.restore(ctx)
         self._restored = enqueued.restore(ctx, self.progress.enqueued)
         self._graph = run
         return first
@@ -265,6 +270,8 @@ class SavedRun(AbstractCapability[Any], ABC):
         run.deps.prompt = prompt or run.deps.prompt
         history = run.state.message_history
         ctx.usage.tool_calls += len(resumption.cut)  # They may have run, so they count towards the limit.
+        approved = [ask["call"] for ask in resumption.answered if ask["kind"] != "question"]
+        self._budgets.forget([*resumption.to_make, *approved], progress.step)
         self.resumes(resumption)
         if not resumption.acts_on_response:
             progress.move_on("request")
@@ -354,8 +361,19 @@ class SavedRun(AbstractCapability[Any], ABC):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        if self.is_inside_own_tool():  # One tool calls another.
-            return await handler(args)
+        with self._budgets.counting(ctx, call):
+            if self.is_inside_own_tool():  # One tool calls another.
+                return await handler(args)
+            return await self._execute(ctx, call, tool_def, args, handler)
+
+    async def _execute(
+        self,
+        ctx: RunContext[Any],
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
         call_id = call.tool_call_id
         # A call that defers itself after another handler has approved it is offered to no handler again.
         try:
