@@ -15,7 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-TASK = "Use the read_file tool to read notes.txt, and tell me the door code."
+TASK = "Read notes.txt."
+"""SmolLM3-3B calls no tool for most other wordings."""
 STEER = "Also say the word pelican in your answer."
 FEWER_TOOLS = "[tools]\nteams = false\nmonitors = false\nschedules = false\nforks = false\nquestions = false\n"
 """They double the prompt, which a CPU reads slowly, and no one is there to answer a question."""

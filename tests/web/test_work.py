@@ -142,6 +142,7 @@ async def test_a_monitor_a_schedule_and_a_stuck_reply_are_shown_and_dealt_with(s
     await expect(tab.button("1 schedule")).to_be_visible()
     await tab.button("1 effect stuck in the outbox").click()
     await expect(tab.page.get_by_role("region", name="Outbox")).to_contain_text("the tracker is away")
+    await expect(tab.page.get_by_role("region", name="Outbox")).to_contain_text("The reply to tickets is still")
     await expect(tab.page.get_by_role("region", name="Schedules")).to_contain_text("in 3 h")
     tries.open()
     await tab.button("Try again").click()

@@ -470,7 +470,7 @@ class Turn(Feed):
         await self.commit(answers.add_meanwhile, _as_json(output), type(output).__qualname__, steers)
 
     def before_request(self) -> None:
-        self._usage_before_request = copy.deepcopy(self._meter.usage)
+        self._usage_before_request = copy.copy(self._meter.usage)
         if self.handing_over:
             raise HandOverError
         self._subagents.attach()

@@ -25,42 +25,44 @@ export function Sidebar({ shown, close }: { shown: boolean; close: () => void })
   }
 
   return (
-    <nav aria-label="Sessions" class={shown ? "shown" : ""} onKeyDown={(event) => event.key === "Escape" && close()}>
-      <div class="bar">
-        <img src="web/static/icon.svg" alt="" width={24} height={24} />
-        <p class="clipped brand">
-          <b>midrun</b> <span class="faint">{welcome?.place}</span>
-        </p>
-        <Button class="quiet list-button" icon="close" label="Close the list" run={close} />
-      </div>
-      {hasMany() && may("send") && (
-        <Button class="new" icon="plus" run={() => [openSession(freshId()), close(), focusBox()]}>
-          New session
-        </Button>
-      )}
-      {hasMany() ? <List close={close} /> : <span class="gap" />}
-      <div class="account">
-        <span class="clipped faint" title={`It may: ${me?.scopes.join(", ")}`}>
-          {me?.name}
-        </span>
-        {token.value && (
-          <>
-            <Button class="quiet" run={makeLink}>
-              Sign-in link
-            </Button>
-            <Button class="quiet" run={signOut}>
-              Sign out
-            </Button>
-          </>
+    <>
+      <nav aria-label="Sessions" class={shown ? "shown" : ""} onKeyDown={(event) => event.key === "Escape" && close()}>
+        <div class="bar">
+          <img src="web/static/icon.svg" alt="" width={24} height={24} />
+          <p class="clipped brand">
+            <b>midrun</b> <span class="faint">{welcome?.place}</span>
+          </p>
+          <Button class="quiet list-button" icon="close" label="Close the list" run={close} />
+        </div>
+        {hasMany() && may("send") && (
+          <Button class="new" icon="plus" run={() => [openSession(freshId()), close(), focusBox()]}>
+            New session
+          </Button>
         )}
-      </div>
+        {hasMany() ? <List close={close} /> : <span class="gap" />}
+        <div class="account">
+          <span class="clipped faint" title={`It may: ${me?.scopes.join(", ")}`}>
+            {me?.name}
+          </span>
+          {token.value && (
+            <>
+              <Button class="quiet" run={makeLink}>
+                Sign-in link
+              </Button>
+              <Button class="quiet" run={signOut}>
+                Sign out
+              </Button>
+            </>
+          )}
+        </div>
+      </nav>
       {link && (
         <Dialog title="Sign in another browser" close={() => setLink(undefined)}>
           <p>This link works once, within ten minutes. Whoever opens it can do all that you can.</p>
           <input aria-label="Link" readOnly value={link} onFocus={(event) => event.currentTarget.select()} />
         </Dialog>
       )}
-    </nav>
+    </>
   );
 }
 

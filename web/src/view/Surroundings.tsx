@@ -76,22 +76,24 @@ export function Outbox({ live }: { live: Live }) {
       {stuck.map(({ id, kind, target, state, attempts, error }) => (
         <div key={id} class="item">
           <p>
-            <b>
-              The {kind} to {target}
-            </b>{" "}
-            {state === "pending" ? "is still being tried" : state}, after {count(attempts, "attempt")}.
-            <span class="problem"> {error}</span>
+            <b>The {named(kind, target)}</b> {state === "pending" ? "is still being tried" : state}, after{" "}
+            {count(attempts, "attempt")}.<span class="problem"> {error}</span>
           </p>
           {may("control") && (
             <div class="choices">
               <Button run={() => live.act("POST", `/outbox/${encodeURIComponent(id)}/retry`)}>Try again</Button>
-              <Button run={() => askToDrop(live, id, `${kind} to ${target}`)}>Drop</Button>
+              <Button run={() => askToDrop(live, id, named(kind, target))}>Drop</Button>
             </div>
           )}
         </div>
       ))}
     </section>
   );
+}
+
+/** A reply's kind repeats its destination, after a colon. */
+function named(kind: string, target: string): string {
+  return `${kind.split(":")[0]} to ${target}`;
 }
 
 function askToDrop(live: Live, id: string, what: string): void {

@@ -96,7 +96,8 @@ def outage(waiting: Waiting, now: float) -> str:
 
 def given_up(effect: EffectFailed) -> str:
     """As in `the reply to slack failed: no such channel`."""
-    return f"the {effect.kind} to {effect.target} {effect.state}{f': {effect.error}' if effect.error else ''}"
+    kind = effect.kind.partition(":")[0]  # A reply's repeats its destination.
+    return f"the {kind} to {effect.target} {effect.state}{f': {effect.error}' if effect.error else ''}"
 
 
 def duration(seconds: float) -> str:
