@@ -16,7 +16,7 @@ from pydantic_ai.models.function import AgentInfo, DeltaToolCall, FunctionModel
 
 from benchmarks.measure import Result
 from benchmarks.postgres import _worker
-from midrun import LimitError, QueueFullError, SessionPool
+from midrun import LimitError, QueueFullError, SessionPool, SessionStateError
 from tests.support.postgres import Server
 
 OWNERS, ARRIVALS_A_SECOND, FLOODED_SESSIONS, MODEL_SECONDS = 1_000, 10, 500, 0.5
@@ -53,6 +53,8 @@ async def flood() -> AsyncIterator[Result]:
                 for _ in range(20):
                     await session.send("go")
                 await session.schedule("again", every=1)
+            with suppress(SessionStateError):  # It has yet to begin a turn.
+                await session.fork(send="go", files=False)
 
     with Server(fsync=True) as server, _worker(server.url, "benchmarks.owners:agent", "--concurrency", "60"):
         async with SessionPool(agent, store=server.url, concurrency=0) as front:

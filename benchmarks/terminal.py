@@ -26,6 +26,12 @@ from midrun.kernel.store.transaction import Transaction
 from midrun.runtime.transcript import encode
 
 MODEL = "anthropic:claude-sonnet-5-5"
+_LIBRARIES = """
+import gc, os
+gc.disable()
+import pydantic_ai.models.anthropic, pydantic_ai_harness.coder, textual.app
+os._exit(0)
+"""
 _NO_NETWORK = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], "http://127.0.0.1:1")
 
 
@@ -119,6 +125,12 @@ async def against_released() -> AsyncIterator[Result]:
                 app.wait_for("○ idle")
             return app.cpu()
 
+    def imports_alone() -> float:
+        before = sum(os.times()[2:4])
+        environ = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        subprocess.run([sys.executable, "-c", _LIBRARIES], check=True, env=environ)
+        return (sum(os.times()[2:4]) - before) * 1e3
+
     with released_source() as old:
         for work, loaded, rounds, target in (
             ("Terminal app, CPU until the first key is shown", False, 9, None),
@@ -126,6 +138,7 @@ async def against_released() -> AsyncIterator[Result]:
         ):
             now, then = (partial(cpu, source, loaded=loaded) for source in (f"{ROOT}/src", old))
             yield await compare(work, now, "the released build", then, "ms", rounds, at_most=target)
+        yield await compare("Importing only its libraries", imports_alone, "the released build", then, "ms", 5)
 
 
 async def against_peer() -> AsyncIterator[Result]:

@@ -11,6 +11,7 @@ from functools import partial
 
 from dbos import DBOS
 from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 
 from benchmarks import agents
@@ -74,9 +75,27 @@ async def stored_turn() -> AsyncIterator[Result]:
                 yield await compare(
                     f"{work}, a pool on SQLite", ours, "a bare agent", bare, "ms", rounds, at_most=target
                 )
-        if length == 100:
-            streaming = _bare(requests, length + 2 * requests, event_stream_handler=_listen)
-            yield await compare(f"{work}, a bare agent that streams", streaming, "a bare agent", bare, "ms", rounds)
+    async for result in _floors():
+        yield result
+
+
+async def _floors() -> AsyncIterator[Result]:
+    """The parts of a stored turn's cost, each with those before it."""
+    length, idle = 100 + 2 * STEPS, [_DoesNothing() for _ in range(3)]
+    async with SessionPool(agents.stepping(STEPS)) as pool:
+        for work, sample in {
+            "a bare agent that streams": _bare(STEPS, length, event_stream_handler=_listen),
+            "with three capabilities that do nothing": _bare(
+                STEPS, length, event_stream_handler=_listen, capabilities=idle
+            ),
+            "a pool in memory": _stored(pool, 100),
+        }.items():
+            work = f"CPU for a turn of {STEPS} requests, {work}"
+            yield await compare(work, sample, "a bare agent", _bare(STEPS, length), "ms", 20)
+
+
+class _DoesNothing(AbstractCapability[None]):
+    """A session adds three: one delivers, one saves and one recovers."""
 
 
 async def durable_step() -> AsyncIterator[Result]:

@@ -6,7 +6,7 @@
 
 import { type Signal, signal } from "@preact/signals";
 import type { Message, Said, SessionEvent, StoredFile, ToolEnded, ToolStarted } from "./types";
-import { asText, compactionResult, kindOf } from "./words";
+import { asText, compactionResult, effectName, kindOf } from "./words";
 
 const PROGRESS_CHARS = 8000;
 
@@ -219,7 +219,7 @@ function noteOn(event: SessionEvent): { text: string; bad?: boolean } | undefine
       return { text: `${event.approved ? "Allowed" : "Refused"}${by}${event.reason ? `: ${event.reason}` : "."}` };
     }
     case "effect_failed":
-      return { text: `The ${event.kind} to ${event.target} ${event.state}. ${event.error ?? ""}`, bad: true };
+      return { text: `The ${effectName(event.kind, event.target)} ${event.state}. ${event.error ?? ""}`, bad: true };
     case "compaction_ended":
       return event.outcome === "failed" ? { text: compactionResult(event), bad: true } : undefined;
     case "background":

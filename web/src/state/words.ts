@@ -129,3 +129,8 @@ export function visible(text: string): string {
     (hidden) => `\\u${hidden.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 }
+
+/** A reply's kind repeats its destination, after a colon. */
+export function effectName(kind: string, target: string): string {
+  return `${kind.split(":")[0]} to ${target}`;
+}

@@ -4,7 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 import { may } from "../state/account";
 import type { Live } from "../state/live";
 import type { Effect, Fork, Monitor, Schedule, Status, Team } from "../state/types";
-import { count, standing, timing } from "../state/words";
+import { count, effectName, standing, timing } from "../state/words";
 import { useJobs } from "./Background";
 import { useLoaded } from "./hooks";
 import { Badge, Button, Loading, SessionLink } from "./parts";
@@ -76,24 +76,19 @@ export function Outbox({ live }: { live: Live }) {
       {stuck.map(({ id, kind, target, state, attempts, error }) => (
         <div key={id} class="item">
           <p>
-            <b>The {named(kind, target)}</b> {state === "pending" ? "is still being tried" : state}, after{" "}
+            <b>The {effectName(kind, target)}</b> {state === "pending" ? "is still being tried" : state}, after{" "}
             {count(attempts, "attempt")}.<span class="problem"> {error}</span>
           </p>
           {may("control") && (
             <div class="choices">
               <Button run={() => live.act("POST", `/outbox/${encodeURIComponent(id)}/retry`)}>Try again</Button>
-              <Button run={() => askToDrop(live, id, named(kind, target))}>Drop</Button>
+              <Button run={() => askToDrop(live, id, effectName(kind, target))}>Drop</Button>
             </div>
           )}
         </div>
       ))}
     </section>
   );
-}
-
-/** A reply's kind repeats its destination, after a colon. */
-function named(kind: string, target: string): string {
-  return `${kind.split(":")[0]} to ${target}`;
 }
 
 function askToDrop(live: Live, id: string, what: string): void {
