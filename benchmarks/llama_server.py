@@ -2,7 +2,7 @@
 
 python -m benchmarks.llama_server http://127.0.0.1:8080/v1 [--midrun PATH] [--task TEXT]
 
-It exits with 0 if the model had a file read, the steer went in with a later request, and the answer obeys it.
+It exits with 0 if the model had a file read, and then the one that only the steer names.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pathlib import Path
 
 TASK = "Read notes.txt."
 """SmolLM3-3B calls no tool for most other wordings."""
-STEER = "Also say the word pelican in your answer."
+STEER = "Read pelican.txt too."
 FEWER_TOOLS = "[tools]\nteams = false\nmonitors = false\nschedules = false\nforks = false\nquestions = false\n"
 """They double the prompt, which a CPU reads slowly, and no one is there to answer a question."""
 
@@ -26,6 +26,7 @@ def run(midrun: str, url: str, task: str, home: Path) -> dict[str, bool]:
     folder = home / "project"
     for path, text in {
         folder / "notes.txt": "The door code is 4711.\n",
+        folder / "pelican.txt": "The safe's code is 9025.\n",
         home / "midrun/settings.toml": FEWER_TOOLS,
     }.items():
         path.parent.mkdir(exist_ok=True)
@@ -44,11 +45,11 @@ def run(midrun: str, url: str, task: str, home: Path) -> dict[str, bool]:
             if event["type"] == "waiting" and not steered:  # The first request is on its way.
                 steered = True
                 print(STEER, file=process.stdin, flush=True)
-    answer = str([event["output"] for event in events if event["type"] == "turn_ended"])
+    results = str([event["output"] for event in events if event["type"] == "tool_ended"])
     return {
-        "a tool ran": any(event["type"] == "tool_ended" and "4711" in str(event) for event in events),
+        "a tool ran": "4711" in results,
         "the steer was delivered": any(event.get("state") == "delivered" and STEER in str(event) for event in events),
-        "the answer obeys it": "pelican" in answer.lower(),
+        "the model obeyed it": "9025" in results,
     }
 
 
