@@ -86,7 +86,8 @@ class Store(ABC):
         self.owner_limits = OwnerLimits()
         self.latest_events: dict[str, Any] = {}
         """By session, the last read of its events, which its listeners in this process share."""
-        self._watches: dict[str, tuple[Watch, ...]] = {}
+        self._watches: dict[str, dict[Watch, None]] = {}
+        """By session, in the order that they began."""
         self._additions = WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str, str], asyncio.Lock]()
         _STORES.add(self)
 
@@ -175,21 +176,25 @@ class Store(ABC):
     def watch(self, session: str) -> Iterator[Watch]:
         """Follow the session's header, whichever thread or process changes it."""
         watch = Watch(lambda: self.read(session, read_header))
-        self._watches[session] = (*self._watches.get(session, ()), watch)
+        watches = self._watches.setdefault(session, {})
+        watches[watch] = None
         try:
             yield watch
         finally:
-            if others := tuple(other for other in self._watches[session] if other is not watch):
-                self._watches[session] = others
-            else:
-                del self._watches[session]
+            del watches[watch]
+            if not watches:
+                self._watches.pop(session, None)
                 self.latest_events.pop(session, None)
 
     def wake(self, session: str | None = None) -> None:
         """Make the session's watchers, or all watchers, test their conditions again."""
         for name in list(self._watches) if session is None else [session]:
-            for watch in self._watches.get(name, ()):
+            for watch in self._watching(name):
                 watch.offer(Header())
+
+    def _watching(self, session: str) -> list[Watch]:
+        """A copy, since another thread may begin or end one."""
+        return list(self._watches.get(session, ()))
 
     def _before_fork(self) -> None:  # noqa: B027
         """Put away what a child process must not inherit."""
@@ -218,7 +223,7 @@ class Store(ABC):
                     on_effect(Due(tx.session, effect.kind, effect.target, effect.next_attempt))
 
     def _publish(self, session: str, header: Header) -> None:
-        for watch in self._watches.get(session, ()):
+        for watch in self._watching(session):
             watch.offer(header)
         if (on_work := self.on_work) and header.lease_token is None and header.has_work:
             on_work(session)
@@ -228,7 +233,7 @@ class Store(ABC):
 
     def _known(self, session: str) -> Header:
         """The oldest header that a watcher of the session has."""
-        headers = [watch.header or Header() for watch in self._watches.get(session, ())]
+        headers = [watch.header or Header() for watch in self._watching(session)]
         return min(headers, key=lambda header: header.version, default=Header())
 
 
