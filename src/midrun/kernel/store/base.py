@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
@@ -88,6 +89,7 @@ class Store(ABC):
         """By session, the last read of its events, which its listeners in this process share."""
         self._watches: dict[str, dict[Watch, None]] = {}
         """By session, in the order that they began."""
+        self._changing_watches = threading.RLock()  # The collector may end an abandoned listener at any point.
         self._additions = WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str, str], asyncio.Lock]()
         _STORES.add(self)
 
@@ -176,15 +178,17 @@ class Store(ABC):
     def watch(self, session: str) -> Iterator[Watch]:
         """Follow the session's header, whichever thread or process changes it."""
         watch = Watch(lambda: self.read(session, read_header))
-        watches = self._watches.setdefault(session, {})
-        watches[watch] = None
+        with self._changing_watches:
+            watches = self._watches.setdefault(session, {})
+            watches[watch] = None
         try:
             yield watch
         finally:
-            del watches[watch]
-            if not watches:
-                self._watches.pop(session, None)
-                self.latest_events.pop(session, None)
+            with self._changing_watches:
+                del watches[watch]
+                if not watches:
+                    self._watches.pop(session, None)
+                    self.latest_events.pop(session, None)
 
     def wake(self, session: str | None = None) -> None:
         """Make the session's watchers, or all watchers, test their conditions again."""
@@ -206,7 +210,7 @@ class Store(ABC):
         """Start afresh, as a new store at the same address. The parent's threads and leases are not the child's."""
         self.name = new_id()
         self.leases.clear()
-        self._watches, self.latest_events = {}, {}
+        self._watches, self.latest_events, self._changing_watches = {}, {}, threading.RLock()
         self.on_work = self.on_effect = None
 
     def _committed(self, tx: Transaction, latest: bool = True) -> None:
