@@ -1,3 +1,4 @@
+import re
 import sys
 import time
 from datetime import UTC, datetime, timedelta
@@ -154,6 +155,25 @@ async def test_a_slow_turn_does_not_pile_them_up(open_session, clock):
     await clock.run_to(session, clock.now + 10)
     await session.wait_idle()
     assert model.seen[-1][-1] == "[via schedule] tick\n  (1 other time was missed.)"
+
+
+async def test_behind_a_long_wait_it_commits_once_a_minute_and_is_on_time_afterwards(open_session, clock):
+    model = Script(call("slow"))
+    session = await open_session(model, {"slow": (working := Gate())})
+    await session.send("go")
+    await working.arrival()
+    await session.schedule("tick", every=1)
+    before = len(await session.outbox())
+    for _ in range(150):
+        await clock.run_to(session, clock.now + 1)
+    assert len(await session.outbox()) - before == 1 + schedules.MISSED_BEFORE_RESTING + 2
+    working.open()
+    assert (await session.wait_idle()).turn == 2
+    assert (await session.schedules())[0].due == clock.now + 1
+    await clock.run_to(session, clock.now + 1)
+    await session.wait_idle()
+    told = [int(re.search(r"(\d+) other times", text)[1]) for text in model.seen[-1][1:]]
+    assert len(told) == 2 and len(told) + sum(told) == 151
 
 
 async def test_one_failed_turn_does_not_end_a_schedule(clock):

@@ -9,6 +9,7 @@ from typing import Any
 from midrun.features.schedules import times
 from midrun.features.schedules.data import MAX_COUNTED, Schedule
 from midrun.features.schedules.events import ScheduleChanged
+from midrun.features.schedules.state import SchedulesState
 from midrun.kernel.data.effect import Effect
 from midrun.kernel.data.errors import LimitError, NotFoundError, SessionStateError
 from midrun.kernel.data.message import PENDING, Metadata, QueuedMessage, new_id, priority_for
@@ -21,6 +22,8 @@ KIND = "schedule"
 MAX_WAITING = 100
 LATE_SECONDS = 60
 
+MISSED_BEFORE_RESTING, REST_SECONDS = 10, 60
+"""Counting each missed time is a commit. Behind a parked turn, a hundred quick schedules would keep a worker busy."""
 _PREFIX = "schedule:"
 
 
@@ -95,15 +98,16 @@ async def fire(tx: Transaction, effect: Effect) -> None:
     passed, following = schedule.passed(now)
     missed, entry.untold = entry.untold + passed, 0
     previous = await _previous(tx, entry)
+    missed_in_a_row = previous.metadata["missed"] + missed + 1 if previous else 0
     if previous is None:
         entry.message = (await _send(tx, schedule, missed, now)).id
         schedule = replace(schedule, fired=schedule.fired + 1)
     elif previous.state == "held" and not tx.header.paused:
         # A stop or a failure held it. If it stood in for every later time, one bad night would end the schedule.
         messages.mark_withdrawn(tx, [previous], error="a later message of its schedule took its place")
-        entry.message = (await _send(tx, schedule, missed + 1 + previous.metadata["missed"], now)).id
+        entry.message = (await _send(tx, schedule, missed_in_a_row, now)).id
     elif not previous.attempts and previous.content == _text(schedule, previous.metadata):
-        metadata = {**previous.metadata, "missed": previous.metadata["missed"] + missed + 1}
+        metadata = {**previous.metadata, "missed": missed_in_a_row}
         merged = draft(_text(schedule, metadata), previous.priority, previous.delivery_mode, metadata, None)
         tx.put(previous, replace(previous, content=merged.content, metadata=merged.metadata))
     else:  # The model may have read it, or someone has edited it.
@@ -111,7 +115,20 @@ async def fire(tx: Transaction, effect: Effect) -> None:
     if following is None or schedule.fired == schedule.max_fires:
         _end(tx, replace(schedule, state="done"))
     else:
-        _wait(tx, replace(entry, schedule=replace(schedule, due=following)))
+        rests = previous is not None and previous.id == entry.message and missed_in_a_row >= MISSED_BEFORE_RESTING
+        _wait(tx, replace(entry, schedule=replace(schedule, due=following)), now + REST_SECONDS if rests else 0)
+
+
+async def end_rests(tx: Transaction) -> None:
+    """The session has moved on, so each resting schedule counts what it has missed, and waits for its next time."""
+    for schedule_id in SchedulesState.of(tx.header).resting:
+        if entry := await _find(tx, schedule_id):
+            await effects.withdraw(tx, entry.effect)
+            schedule, now = entry.schedule, time.time()
+            passed, following = schedule.passed(now)
+            if now >= schedule.due and following is not None:
+                entry = replace(entry, schedule=replace(schedule, due=following), untold=entry.untold + passed + 1)
+            _wait(tx, entry)
 
 
 async def _send(tx: Transaction, schedule: Schedule, missed: int, now: float) -> QueuedMessage:
@@ -151,21 +168,29 @@ async def _previous(tx: Transaction, entry: _Entry) -> QueuedMessage | None:
     return message if message and message.settled_at is None else None
 
 
-def _wait(tx: Transaction, entry: _Entry) -> None:
+def _wait(tx: Transaction, entry: _Entry, rest_until: float = 0) -> None:
     schedule = entry.schedule
     is_last = not (schedule.cron or schedule.every) or schedule.fired + 1 == schedule.max_fires
     # The last effect outlives the record for a while, and by it `add` knows a key that has been used.
     remembered = is_last and schedule.key is not None
     entry.effect, payload = (schedule.id, vars(schedule)) if remembered else (new_id(), None)
-    effects.defer(tx, KIND, schedule.id, payload, due=schedule.due, lifetime=None, id=entry.effect)
+    effects.defer(tx, KIND, schedule.id, payload, due=max(schedule.due, rest_until), lifetime=None, id=entry.effect)
+    _note_rest(tx, schedule.id, rest_until > schedule.due)
     tx.keep(_PREFIX + schedule.id, vars(entry) | {"schedule": vars(schedule)})
     _announce(tx, schedule)
 
 
 def _end(tx: Transaction, schedule: Schedule) -> Schedule:
     tx.keep(_PREFIX + schedule.id, None)
+    _note_rest(tx, schedule.id, False)
     _announce(tx, schedule)
     return schedule
+
+
+def _note_rest(tx: Transaction, schedule_id: str, rests: bool) -> None:
+    resting = SchedulesState.of(tx.header).resting
+    if rests != (schedule_id in resting):
+        SchedulesState.update(tx, resting=sorted(set(resting) ^ {schedule_id}))
 
 
 def _announce(tx: Transaction, schedule: Schedule) -> None:
