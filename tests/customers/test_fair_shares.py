@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 from midrun import SessionPool, events
 from midrun.adapters.pydantic_ai.sync_tools import THREADS_A_SHARE
@@ -65,6 +66,7 @@ async def test_only_an_owner_with_many_sessions_at_work_gives_way_while_the_work
 
     probing, released, slow = asyncio.Event(), asyncio.Event(), Gate("done")
     monkeypatch.setattr(pacing, "_is_loop_busy", is_busy_until_released)
+    monkeypatch.setattr(pacing, "_ALONE_SECONDS", 3600)
     model = Script(then=lambda messages: slow if user_texts(messages)[-1] == "slow" else "done")
     async with SessionPool(agent_with(model), concurrency=30) as pool:
         for number in range(pacing.FEW_SESSIONS):
@@ -81,3 +83,17 @@ async def test_only_an_owner_with_many_sessions_at_work_gives_way_while_the_work
         slow.open()
     assert any("sent while it gave way" in str(request) and "quick" in str(request) for request in model.requests)
     assert sum("quick" in str(request) for request in model.requests) == 1
+
+
+async def test_an_owner_who_has_the_worker_to_themselves_never_gives_way(monkeypatch):
+    async def probe():
+        probes.append(clock.now)
+        return False
+
+    probes, clock, pacer = [], SimpleNamespace(now=0, monotonic=lambda: clock.now), pacing.Pacer()
+    monkeypatch.setattr(pacing, "_is_loop_busy", probe)
+    monkeypatch.setattr(pacing, "time", clock)
+    for now, owner in {0: "small", 1: "big", 60: "big", 61: "small", 62: "big", 99: "big"}.items():
+        clock.now = now
+        await pacer.before_request(owner, 50 if owner == "big" else 1)
+    assert probes == [1, 62]

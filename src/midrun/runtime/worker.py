@@ -18,7 +18,7 @@ from midrun.kernel.store.base import Store, Unattended, logger
 from midrun.kernel.store.transaction import Transaction
 from midrun.runtime.carriers import Carrier, Post
 from midrun.runtime.history_cache import HistoryCache
-from midrun.runtime.pacing import FEW_SESSIONS, Pacer
+from midrun.runtime.pacing import Pacer
 from midrun.runtime.poller import Poller
 from midrun.runtime.setup import Setup
 from midrun.runtime.slots import Slots
@@ -133,8 +133,7 @@ class Worker:
         return Runner(self._load, queue, lease, self._answer_timeout, histories, self._pace)
 
     async def _pace(self, owner: str | None) -> None:
-        if owner is not None and self._slots.held_by(owner) > FEW_SESSIONS:
-            await self._pacer.wait(owner)
+        await self._pacer.before_request(owner, self._slots.held_by(owner) if owner else 0)
 
     def _admits(self, tx: Transaction) -> bool:
         return self.may_run(tx) and self._slots.take(tx.session, tx.header.owner)
