@@ -1,4 +1,4 @@
-"""Writes all that derives from the declarations of the operations: `python -m scripts.generate`."""
+"""Writes all that derives from the declarations of the operations: `python -m scripts.generate [--no-docs]`."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from scripts.generation import handles
 ROOT = Path(__file__).parent.parent
 
 
-def generated() -> Iterator[tuple[Path, str]]:
+def generated(with_docs: bool = True) -> Iterator[tuple[Path, str]]:
     """Each file, and what it should hold."""
     for name, source in handles.modules().items():
         path = ROOT / "src/midrun/sdk/generated" / f"{name}.py"
@@ -18,8 +18,9 @@ def generated() -> Iterator[tuple[Path, str]]:
 
     from scripts.generation import reference, typescript  # They need the handles to be written first.
 
-    yield ROOT / "docs/api.md", reference.page()
     yield ROOT / "web/src/state/generated.ts", typescript.source()
+    if with_docs:
+        yield ROOT / "docs/api.md", reference.page()
 
 
 def _ruff(path: Path, source: str, *arguments: str) -> str:
@@ -28,5 +29,5 @@ def _ruff(path: Path, source: str, *arguments: str) -> str:
 
 
 if __name__ == "__main__":
-    for path, text in generated():
+    for path, text in generated(with_docs="--no-docs" not in sys.argv):
         path.write_text(text, encoding="utf-8")

@@ -59,8 +59,7 @@ def test_no_import_is_circular_not_even_for_types_or_inside_a_function():
 def test_sessions_work_with_every_feature_deleted_and_a_new_one_is_one_file(tmp_path):
     for name in ("src", "scripts"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    for name in ("docs", "web/src/state"):
-        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "web/src/state").mkdir(parents=True)
     features = tmp_path / "src/midrun/features"
     for folder in filter(lambda path: path.is_dir(), list(features.iterdir())):
         shutil.rmtree(folder)
@@ -75,6 +74,6 @@ def test_sessions_work_with_every_feature_deleted_and_a_new_one_is_one_file(tmp_
         options = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(tmp_path / "src")), "text": True}
         return subprocess.run([sys.executable, *args], stdout=subprocess.PIPE, check=True, **options).stdout
 
-    python("-m", "scripts.generate")
+    python("-m", "scripts.generate", "--no-docs")  # The docs list the commands, and some of those are features'.
     assert python("-c", USE).splitlines() == ["answered 2 False", "answered 4 False", "5"]
     assert '"POST /count"' in (tmp_path / "web/src/state/generated.ts").read_text()

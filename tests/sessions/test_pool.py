@@ -11,6 +11,7 @@ import pytest
 from midrun import MessageQueue, NotFoundError, SessionPool, SessionStateError, StoreError, events
 from midrun.runtime import runner
 from midrun.runtime.runner import Runner
+from midrun.runtime.turn import Turn
 from tests.support import postgres
 from tests.support.scripted import Gate, Script, agent_with, call, next_event, user_texts
 
@@ -39,6 +40,12 @@ async def test_controls_reach_the_owner_from_another_worker(database_url):
         assert user_texts(await session.history()) == ["go", "[steering] now"]
 
 
+def kept_in_memory(store):
+    gc.collect()
+    runners = [each for each in gc.get_objects() if type(each) is Runner and each._lease.store is store]
+    return runners + [each for each in gc.get_objects() if type(each) is Turn and each.store is store]
+
+
 async def test_a_bare_queue_wakes_a_session_and_an_idle_one_holds_nothing(database_url):
     async with SessionPool(agent_with(Script()), store=database_url) as pool:
         queue = MessageQueue(store=database_url, session="from-a-producer")
@@ -46,8 +53,9 @@ async def test_a_bare_queue_wakes_a_session_and_an_idle_one_holds_nothing(databa
         await queue.close()
         assert (await pool.session("from-a-producer").wait_answer(sent.id)).output == "done"
         await asyncio.gather(*pool._worker.tasks.values())
-        gc.collect()
-        assert not [o for o in gc.get_objects() if type(o) is Runner and o._lease.store is pool._store]
+        async with asyncio.timeout(30):  # A cancelled timer keeps its context until it would have been due.
+            while kept_in_memory(pool._store):
+                await asyncio.sleep(0.25)
         assert not pool._store.leases and not pool._store._watches
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
@@ -163,18 +164,19 @@ class PostgresStore(Store):
         self._last = LastWrites()
 
     def _link(self) -> Link:
+        """It also starts what outlasts the caller, and so must not keep the caller's context."""
         loop = asyncio.get_running_loop()
         if (link := self._links.get(loop)) is None:
             link = Link(self._address, self.name, self.lease)
             self._links = {other: kept for other, kept in self._links.items() if not other.is_closed()} | {loop: link}
         if (self._watches or self.on_work) and (not self._upkeep or self._upkeep.done()):
             self._hint = asyncio.Event()
-            self._upkeep = asyncio.create_task(self._keep_up(link))
+            self._upkeep = asyncio.create_task(self._keep_up(link), context=Context())
         if self.leases:
             with self._renewal:
                 if not self._renewing:
                     self._renewed = time.monotonic()
-                    self._renewing = asyncio.run_coroutine_threadsafe(self._renew(), _side_loop())
+                    self._renewing = Context().run(asyncio.run_coroutine_threadsafe, self._renew(), _side_loop())
         return link
 
     async def _keep_up(self, link: Link) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import itertools
 import json
 import time
@@ -96,13 +97,16 @@ class Link:
         self._migrated = False
 
     async def connect(self) -> asyncpg.Connection[Any]:
-        connection: asyncpg.Connection[Any] = await asyncpg.connect(
+        connecting = asyncpg.connect(
             self._address.dsn,
             timeout=self._address.connect_seconds,
             statement_cache_size=0 if self._address.pooled else 100,
+            max_cached_statement_lifetime=0,
             server_settings={"application_name": "midrun"},
             **self._address.tls,
         )
+        # A socket, like a cached statement's timer, keeps the context that made it, and so that turn's conversation.
+        connection: asyncpg.Connection[Any] = await asyncio.create_task(connecting, context=contextvars.Context())
         return connection
 
     async def fetch(self, query: str, *args: Any, timeout: float = _QUERY_SECONDS) -> list[Any]:
