@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment
-from midrun import SessionPool
+from midrun import MessageQueue, SessionPool
 from midrun.kernel.store import open_store
 from midrun.sdk.generated.local import LocalSession
 from midrun.sdk.home import Home
@@ -57,8 +57,8 @@ async def _spread(work: Callable[[int], Awaitable[object]], count: int) -> float
 
 async def sends() -> AsyncIterator[Result]:
     with Server(fsync=True) as server:
-        store = open_store(server.url)
-        queues = [LocalSession(Home(store, None), f"s{number}").queue for number in range(1_000)]
+        producer = MessageQueue(store=server.url, session="s", max_pending=None)
+        queues = [producer.for_session(f"s{number}") for number in range(1_000)]
         async with asyncpg.create_pool(server.url, min_size=CONCURRENCY, max_size=CONCURRENCY) as pool:
             await pool.execute("CREATE TABLE bare (id bigserial PRIMARY KEY, session text, body text)")
             free = [await pool.acquire() for _ in range(CONCURRENCY)]  # A release would cost a second round trip.
@@ -74,7 +74,7 @@ async def sends() -> AsyncIterator[Result]:
             yield await compare(work, ours, "bare inserts", theirs, "a second", 7, at_least=0.6)
             for connection in free:
                 await pool.release(connection)
-        await store.close()
+        await producer.close()
 
 
 async def wake() -> AsyncIterator[Result]:

@@ -1,7 +1,8 @@
-"""How large the web page is, and how fast it opens a long session."""
+"""How large the web page is, and how fast it opens a long session and takes typing there."""
 
 from __future__ import annotations
 
+import statistics
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -25,6 +26,12 @@ _WATCH = f"""window.opened = new Promise((resolve) => new MutationObserver((_, o
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
 }}).observe(document, {{childList: true, subtree: true}}))"""
+# For each key, the time from its press until the next frame has been drawn.
+_TIME_KEYS = """() => {
+    window.delays = [];
+    addEventListener("keydown", ({timeStamp}) =>
+        requestAnimationFrame(() => setTimeout(() => delays.push(performance.now() - timeStamp))));
+}"""
 _FETCHED = """async () => {
     await document.fonts.ready;
     const files = performance.getEntriesByType("resource").filter(({name}) => name.includes("/static/"));
@@ -76,3 +83,12 @@ async def opening() -> AsyncIterator[Result]:
             work = f"Opening {_LONG:,} messages in Chromium, on SQLite"
             against = f"{_SHORT} messages"
             yield await compare(work, lambda: opens("long"), against, lambda: opens("short"), "ms", 15, at_most=2)
+
+            async def types(id: str) -> float:
+                await opens(id)
+                await page.evaluate(_TIME_KEYS)
+                await page.get_by_label("Message", exact=True).press_sequentially("the quick brown fox", delay=60)
+                return statistics.median(await page.evaluate("delays"))
+
+            work = f"Keystroke to screen on the page, {_LONG:,} messages"
+            yield await compare(work, lambda: types("long"), against, lambda: types("short"), "ms", 7, at_most=2)

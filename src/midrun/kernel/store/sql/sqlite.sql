@@ -18,7 +18,8 @@ UNION ALL SELECT 'all', coalesce(sum(number), 0) FROM session_count WHERE state 
 UNION ALL SELECT 'stuck', count(DISTINCT session) FROM effect WHERE stuck;
 
 -- name: with_work
-SELECT id, belongs_to, owner FROM session WHERE has_work AND (agent IS NULL OR agent = $1) ORDER BY updated;
+-- The + keeps SQLite from reading every session, in the order of their index by time.
+SELECT id, belongs_to, owner FROM session WHERE has_work AND (agent IS NULL OR agent = $1) ORDER BY +updated;
 
 -- name: due
 SELECT session, kind, target, next_attempt FROM first_effect
