@@ -18,10 +18,7 @@ import psutil
 
 from benchmarks import agents
 from benchmarks.measure import MIDRUN, Result, compare, environment
-from midrun import MessageQueue, SessionPool
-from midrun.kernel.store import open_store
-from midrun.sdk.generated.local import LocalSession
-from midrun.sdk.home import Home
+from midrun import MessageQueue, SessionPool, connect
 from tests.support.postgres import Server
 
 CONCURRENCY = 16
@@ -126,14 +123,14 @@ async def idle_sessions() -> AsyncIterator[Result]:
         return float(calls) / 20, worker.memory_info().rss / 1e6
 
     with Server(settings="-c shared_preload_libraries=pg_stat_statements") as server:
-        watcher, store = await asyncpg.connect(server.url), open_store(server.url)
+        watcher, sessions = await asyncpg.connect(server.url), connect(server.url)
         await watcher.execute("CREATE EXTENSION pg_stat_statements")
         with _worker(server.url, "benchmarks.agents:instant", "--concurrency", "20") as worker:
             measured = []
             for first, count in ((0, 100), (100, 10_000)):  # The worker runs a turn in each, and leaves it idle.
-                await _spread(lambda n, first=first: LocalSession(Home(store, None), f"s{first + n}").send("go"), count)
+                await _spread(lambda n, first=first: sessions.session(f"s{first + n}").send("go"), count)
                 measured.append(await at_rest())
-        await store.close()
+        await sessions.close()
         await watcher.close()
     for index, (what, unit) in enumerate([("queries", "a second"), ("resident memory", "MB")]):
         before, after = measured[0][index], measured[1][index]
