@@ -40,6 +40,18 @@ def test_no_promise_breaks_in_a_seeds_own_plan(seed):
     assert simulate(seed, burst=4).breaches == [], f"python -m tests.simulation --seed {seed} --burst 4 --trace"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(204, id="a steer is put back ahead of a response that needs approval"),
+        pytest.param(271, id="the store is away as a destructive call looks for steers"),
+    ],
+)
+def test_no_promise_breaks_in_a_rare_case(seed):
+    assert simulate(seed).breaches == []
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_promise_breaks_in_a_scenario(name):
     """It goes through seeds until everything has happened."""

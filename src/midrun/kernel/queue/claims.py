@@ -73,7 +73,7 @@ class Claims:
 
     async def has_unread_steer(self) -> bool:
         """Whether a person's steer waits to be read."""
-        return await self.lease.transact(rules.has_unread_steer)
+        return await self.exclusively(lambda: self.transact(rules.has_unread_steer))
 
     async def deliver(self, ids: set[str], where: dict[str, Any], rule: Rule[rules.Batch] = rules.deliver) -> None:
         """Acknowledge that the model has answered these, noting `where` on them."""

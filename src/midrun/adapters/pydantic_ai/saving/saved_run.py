@@ -79,8 +79,8 @@ class SavedRun(AbstractCapability[Any], ABC):
         self.batch = Batch()
         self._owner = owner
         self._graph: graph.Graph | None = None
-        self._response_end: int | None = None
-        """While a response is acted on, how long the history was before."""
+        self._earlier_requests: int | None = None
+        """While a response is acted on, how many requests followed it before. What is ahead of it can still change."""
         self._resumed: ResumedResponse | None = None
         self._next_request: tuple[ModelRequest, int] | None = None
         """A request that its node has yet to add to the history, and how long that is without it."""
@@ -135,11 +135,17 @@ class SavedRun(AbstractCapability[Any], ABC):
     def resumable(self, history: Sequence[ModelMessage]) -> list[ModelMessage]:
         """`so_far`, for a run that was cut. If it had got as far as its output, that is made again."""
         messages = self.so_far(history)
-        if (end := self._response_end) is None:
+        if (end := self._response_end(messages)) is None:
             return messages
         parts = [part for request in messages[end:] if isinstance(request, ModelRequest) for part in request.parts]
         parts = without_results(parts, self.progress.output_calls)
         return [*messages[:end], ModelRequest(parts, state="interrupted")] if parts else messages[:end]
+
+    def _response_end(self, history: Sequence[ModelMessage]) -> int | None:
+        """While a response is acted on, where in the history the results of that begin."""
+        if self._earlier_requests is None:
+            return None
+        return len(history) - len(after_last_response(history)) + self._earlier_requests
 
     def is_in_request(self, history: Sequence[ModelMessage]) -> bool:
         """Whether a run that was cut had sent a request, and has no whole response to it."""
@@ -156,7 +162,7 @@ class SavedRun(AbstractCapability[Any], ABC):
 
     def give_up_response(self) -> None:
         """The history that is saved next has all of the response's calls closed."""
-        self.batch.carried, self._resumed, self._next_request, self._response_end = [], None, None, None
+        self.batch.carried, self._resumed, self._next_request, self._earlier_requests = [], None, None, None
         if self.progress.next == "response":
             self.progress.move_on("again")
 
@@ -233,7 +239,7 @@ class SavedRun(AbstractCapability[Any], ABC):
         raise error
 
     async def _start(self, ctx: RunContext[Any], run: graph.Graph, node: UserPromptNode[Any, Any]) -> Any:
-        self._response_end = self._resumed = self._next_request = None
+        self._earlier_requests = self._resumed = self._next_request = None
         self.batch, self._requests = self.batch.next(), 0
         saved = self.saved_history(run.state.message_history, node)
         if saved is None:
@@ -282,7 +288,7 @@ class SavedRun(AbstractCapability[Any], ABC):
         progress.started = [call_id for call_id in progress.started or () if call_id in deferred.open_calls(saved)]
         self.batch.begun = dict.fromkeys([*progress.started, *progress.deferred], "interrupted")
         self._marked = set(progress.started)
-        self._response_end = len(history)
+        self._earlier_requests = len(after_last_response(history))
         self._resumed = ResumedResponse(history, resumption, self.batch)
         return self._resumed.first_node()
 
@@ -298,7 +304,7 @@ class SavedRun(AbstractCapability[Any], ABC):
         progress.output_calls = [
             call.tool_call_id for call in calls if _gives_output(tools.get_tool_def(call.tool_name))
         ]
-        self.batch, self._marked, self._response_end = self.batch.next(), set(), len(history)
+        self.batch, self._marked, self._earlier_requests = self.batch.next(), set(), 0
 
     def _after_calls(
         self, ctx: RunContext[Any], history: list[ModelMessage], result: NodeResult[Any]
@@ -312,7 +318,7 @@ class SavedRun(AbstractCapability[Any], ABC):
             self._resumed = None
         if isinstance(result, End) and isinstance(result.data.output, DeferredToolRequests):
             # These results are all that the pause has, so they are not carried when the turn goes on.
-            end, self._response_end = self._response_end, None
+            end, self._earlier_requests = self._response_end(history), None
             requests = [request for request in history[end:] if isinstance(request, ModelRequest) and request.parts]
             history[end:] = [replace(request, state="complete") for request in requests]
         return result
@@ -325,7 +331,7 @@ class SavedRun(AbstractCapability[Any], ABC):
     def _end_response(self) -> None:
         if self.progress.next == "response":
             self.progress.move_on("request")
-        self._response_end = None
+        self._earlier_requests = None
 
     # Tool calls
 
