@@ -261,7 +261,8 @@ class _Session:
     def _webhooks(self):
         bodies = {}
         for each in self.replies:
-            body = {name: value for name, value in each.items() if name not in ("at", "worker")}
+            # One that is sent again after an upgrade has the new release's field, with nothing in it.
+            body = {"answer": None} | {name: value for name, value in each.items() if name not in ("at", "worker")}
             if bodies.setdefault(each["id"], body) != body:
                 yield "misreported", f"two webhooks have the id {each['id']}"
         turns = [each["turn"] for each in self._distinct_replies() if each["outcome"] == "answered"]
