@@ -162,7 +162,7 @@ async def test_a_refused_new_message_is_held_where_it_can_be_changed(rig):
 @pytest.mark.parametrize("fault", [Cut("I think", "filter"), Failing("broken")], ids=str)
 async def test_a_result_that_always_trips_a_filter_or_a_500_is_set_aside_too(rig, fault):
     r = await rig(
-        FETCH, *[lambda items: fault if "poison" in r.sent else "done"] * 999, patience=Patience(1, first_wait=0.02)
+        FETCH, *[lambda items: fault if "poison" in r.sent else "done"] * 999, patience=Patience(5, first_wait=0.02)
     )
     r.results = ["poison"]
     assert await r.say("go") == "done" and len(await r.notices("set_aside")) == 1
